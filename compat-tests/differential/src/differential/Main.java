@@ -7,6 +7,7 @@ import differential.compare.Trial;
 import differential.compare.Verdict;
 import differential.fixtures.InternalTopics;
 import differential.fixtures.Quorum;
+import differential.fixtures.Telemetry;
 import differential.script.Case;
 import differential.script.Session;
 import differential.script.Versions;
@@ -67,6 +68,9 @@ public final class Main {
         long start = System.nanoTime();
         List<Path> lists = options.threeNodes ? List.of(INTENDED, INTENDED_ON_THREE_NODES) : List.of(INTENDED);
         IntendedDifferences intended = new IntendedDifferences(options.selfCheck ? List.of() : lists);
+        for (Cluster cluster : List.of(options.kafka, options.ottla)) {
+            Session.prepare(cluster, Versions.advertisedBy(cluster.node(1).plaintext()), Telemetry::enable);
+        }
         Versions versions = Versions.advertisedBy(options.ottla.node(1).plaintext());
         if (options.selfCheck) {
             versions.limitTo(selfCheckVersions());

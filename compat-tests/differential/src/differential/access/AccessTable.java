@@ -8,7 +8,8 @@ import org.apache.kafka.common.protocol.ApiKeys;
 /** Who may send what: one {@link Row} for each advertised API. */
 public final class AccessTable {
     public static final List<Case> ALL =
-            Stream.of(LogRows.ALL, TopicRows.ALL, ConfigRows.ALL, GroupRows.ALL, TransactionRows.ALL, ClusterRows.ALL)
+            Stream.of(LogRows.ALL, TopicRows.ALL, ConfigRows.ALL, GroupRows.ALL, TransactionRows.ALL, ClusterRows.ALL,
+                            TokenRows.ALL, TelemetryRows.ALL)
                     .flatMap(List::stream)
                     .toList();
 

@@ -31,6 +31,7 @@ import static org.apache.kafka.common.protocol.ApiKeys.REMOVE_RAFT_VOTER;
 import static org.apache.kafka.common.protocol.ApiKeys.SASL_AUTHENTICATE;
 import static org.apache.kafka.common.protocol.ApiKeys.SASL_HANDSHAKE;
 import static org.apache.kafka.common.protocol.ApiKeys.UNREGISTER_BROKER;
+import static org.apache.kafka.common.protocol.ApiKeys.UNREGISTER_CONTROLLER;
 import static org.apache.kafka.common.protocol.ApiKeys.UPDATE_FEATURES;
 
 import differential.fixtures.Acl;
@@ -69,6 +70,7 @@ final class ClusterRows {
                     request(UPDATE_FEATURES, "featureUpdates: [{feature: 'transaction.version', maxVersionLevel: 2}]"))),
             row(DESCRIBE_QUORUM, s -> needs(DESCRIBE, Quorum.describeMetadataLog())),
             row(UNREGISTER_BROKER, s -> needs(ALTER, request(UNREGISTER_BROKER, "brokerId: 2"))),
+            row(UNREGISTER_CONTROLLER, s -> needs(ALTER, request(UNREGISTER_CONTROLLER, "controllerId: 7"))),
             row(ADD_RAFT_VOTER, s -> needs(ALTER, request(ADD_RAFT_VOTER, "clusterId: 'another', timeoutMs: 1000, voterId: 2"))),
             row(REMOVE_RAFT_VOTER, s -> needs(ALTER, request(REMOVE_RAFT_VOTER, "clusterId: 'another', voterId: 2"))),
             row(DESCRIBE_ACLS, s -> needs(DESCRIBE, Acl.describeAcls(existingAcl(s)))),

@@ -41,6 +41,7 @@ final class ConfigRows {
         Request topic = Configs.describe(Configs.TOPIC, t.name(), "cleanup.policy");
         Request each = Configs.describe(Configs.BROKER, "1", "num.partitions")
                 .and(Configs.describe(Configs.GROUP, s.name("g"), "consumer.session.timeout.ms"))
+                .and(Configs.describe(Configs.CLIENT_METRICS, s.name("m"), "interval.ms"))
                 .and(topic);
         return new Row(topic, onTopic(DESCRIBE_CONFIGS, t))
                 .also("Describe instead", topic, onTopic(DESCRIBE, t))
@@ -59,6 +60,7 @@ final class ConfigRows {
         Request topic = change.of(Configs.TOPIC, t.name(), "retention.ms=86400000");
         Request each = change.of(Configs.BROKER, "1", "message.max.bytes=2000000")
                 .and(change.of(Configs.GROUP, s.name("g"), "consumer.session.timeout.ms=50000"))
+                .and(change.of(Configs.CLIENT_METRICS, s.name("m"), "interval.ms=1000"))
                 .and(topic)
                 .with("validateOnly: true");
         return new Row(topic, onTopic(ALTER_CONFIGS, t))

@@ -25,7 +25,8 @@ final class Row {
     private record Attempt(String label, Request request, List<Acl> acls) {}
 
     private static final List<Errors> REFUSALS = List.of(Errors.TOPIC_AUTHORIZATION_FAILED, Errors.GROUP_AUTHORIZATION_FAILED,
-            Errors.CLUSTER_AUTHORIZATION_FAILED, Errors.TRANSACTIONAL_ID_AUTHORIZATION_FAILED);
+            Errors.CLUSTER_AUTHORIZATION_FAILED, Errors.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+            Errors.DELEGATION_TOKEN_AUTHORIZATION_FAILED);
 
     private final Request request;
     private final List<Acl> needs;

@@ -46,6 +46,14 @@ public final class Catalogue {
                         AclModelCases.ALL,
                         AccessTable.ALL,
                         QuotaCases.ALL,
+                        OffsetTopicIdCases.ALL,
+                        MarkerVersionCases.ALL,
+                        TokenCases.ALL,
+                        TelemetryCases.ALL,
+                        AddressQuotaCases.ALL,
+                        MutationQuotaCases.ALL,
+                        ClientMetricsCases.ALL,
+                        IdentityCases.ONE_NODE,
                         RandomCases.all(seeds))
                 .flatMap(List::stream)
                 .toList();
@@ -74,6 +82,13 @@ public final class Catalogue {
                         GroupConfigCases.ALL,
                         MigrationCases.ALL,
                         RandomCases.all(seeds),
+                        OffsetTopicIdCases.ALL,
+                        MarkerVersionCases.ALL,
+                        TokenCases.ALL,
+                        TelemetryCases.ALL,
+                        AddressQuotaCases.ALL,
+                        MutationQuotaCases.ALL,
+                        IdentityCases.THREE_NODES,
                         ReplicationCases.ALL,
                         NotLeaderCases.ALL,
                         FollowerReadCases.ALL,

@@ -74,6 +74,11 @@ final class QuorumCases {
         s.check("no listeners", add.with("listeners: []"));
         s.check("a voter's id and no listeners", add.with("voterId: 1, listeners: []"));
         s.check("a node that never fetched", add);
+        if (s.version() >= 1) {
+            s.check("already a voter, without waiting for the commit",
+                    add.with("voterId: 1, voterDirectoryId: ?, ackWhenCommitted: false", directory));
+            s.check("a node that never fetched, without waiting for the commit", add.with("ackWhenCommitted: false"));
+        }
         s.check("nothing changed", describeMetadataLog());
     }
 

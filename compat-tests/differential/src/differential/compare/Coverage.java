@@ -47,7 +47,7 @@ public final class Coverage {
             // Advertised for old librdkafka's sake, and refused.
             case PRODUCE -> version >= 3;
             // Success takes a second node, so these are tested on a cluster instead.
-            case ADD_RAFT_VOTER, REMOVE_RAFT_VOTER, UNREGISTER_BROKER -> false;
+            case ADD_RAFT_VOTER, REMOVE_RAFT_VOTER, UNREGISTER_BROKER, UNREGISTER_CONTROLLER -> false;
             default -> true;
         };
     }

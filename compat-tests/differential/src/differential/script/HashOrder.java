@@ -11,7 +11,7 @@ final class HashOrder {
     /** The fields that tell the elements of such an array apart, by preference. */
     private static final List<String> IDENTITIES = List.of("name", "topic", "topicName", "topicId", "groupId",
             "memberId", "transactionalId", "producerId", "partitionIndex", "index", "resourceName", "feature", "apiKey",
-            "user", "mechanism", "entityType", "key", "nodeId", "brokerId");
+            "user", "mechanism", "entityType", "key", "nodeId", "brokerId", "tokenId");
     /** An ACL has no name. It is told apart by all of these. */
     private static final List<String> ACL_FIELDS =
             List.of("resourceType", "patternType", "resourceName", "principal", "host", "operation", "permissionType");
@@ -39,6 +39,8 @@ final class HashOrder {
             case LIST_TRANSACTIONS -> List.of("transactionStates", "unknownStateFilters");
             case CONSUMER_GROUP_HEARTBEAT, CONSUMER_GROUP_DESCRIBE ->
                     List.of("groups", "members", "topicPartitions", "partitions", "subscribedTopicNames");
+            case DESCRIBE_DELEGATION_TOKEN -> List.of("tokens");
+            case GET_TELEMETRY_SUBSCRIPTIONS -> List.of("requestedMetrics");
             case SASL_HANDSHAKE -> List.of("mechanisms");
             case DESCRIBE_ACLS -> List.of("resources", "acls");
             case DELETE_ACLS -> List.of("matchingAcls");

@@ -10,6 +10,7 @@ import differential.wire.Broker;
 import differential.wire.Cluster;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
+import java.util.Base64;
 import java.util.Comparator;
 import java.util.HashMap;
 import java.util.List;
@@ -52,6 +53,12 @@ public final class Masks {
         placeholder("producer", Long.toString(id));
     }
 
+    /** Numbers a delegation token now, and not where it first appears. */
+    public void numberToken(String id, byte[] hmac) {
+        placeholder("token", id);
+        maskHmac(hmac);
+    }
+
     JsonNode apply(ApiKeys api, JsonNode answer) {
         return mask(api, "", answer);
     }
@@ -73,6 +80,9 @@ public final class Masks {
         }
         if (node.isArray()) {
             return maskArray(api, field, node);
+        }
+        if (node instanceof BinaryNode hmac && field.equals("hmac")) {
+            return JSON.textNode(maskHmac(hmac.binaryValue()));
         }
         if (node instanceof BinaryNode bytes) {
             return JSON.textNode(text(new String(bytes.binaryValue(), StandardCharsets.ISO_8859_1)));
@@ -113,6 +123,8 @@ public final class Masks {
             case "replicaDirectoryId" -> value.equals(Uuid.ZERO_UUID.toString()) ? "<zero id>" : placeholder("directory", value);
             case "clusterId" -> BASE64_ID.matcher(value).matches() ? placeholder("cluster", value) : value;
             case "memberId" -> BASE64_ID.matcher(value).matches() ? placeholder("member", value) : text(value);
+            case "tokenId" -> BASE64_ID.matcher(value).matches() ? placeholder("token", value) : value;
+            case "clientInstanceId" -> value.equals(Uuid.ZERO_UUID.toString()) ? "<zero id>" : placeholder("client instance", value);
             case "logDir" -> value.startsWith("/") ? "<absolute path>" : value;
             case "documentation" -> value.isEmpty() ? value : "<text>";
             default -> text(value);
@@ -127,6 +139,9 @@ public final class Masks {
         return switch (field) {
             case "producerId" -> value < 0 ? null : placeholder("producer", Long.toString(value));
             case "sessionId" -> value == 0 ? null : placeholder("session", Long.toString(value));
+            case "subscriptionId" -> value == 0 ? null : placeholder("subscription", Long.toString(value));
+            case "issueTimestamp", "issueTimestampMs", "expiryTimestamp", "expiryTimestampMs", "maxTimestampMs" -> maskTokenTime(value);
+            case "maxTimestamp" -> api == ApiKeys.DESCRIBE_DELEGATION_TOKEN ? maskTokenTime(value) : maskTime(value);
             case "port" -> maskPort(value);
             // Kafka names a live broker at random, because clients cannot reach its controllers.
             case "controllerId" -> !cluster.isSingleNode() && cluster.nodeIds().contains((int) value) ? "<a broker>" : null;
@@ -135,7 +150,7 @@ public final class Masks {
             // Zero is what these fields hold beside an error.
             case "leaderEpoch" -> api == ApiKeys.DESCRIBE_QUORUM && value > 0 ? "<quorum epoch>" : null;
             case "highWatermark", "logEndOffset" -> api == ApiKeys.DESCRIBE_QUORUM && value > 0 ? "<metadata offset>" : null;
-            case "timestamp", "baseTimestamp", "maxTimestamp", "lastTimestamp", "logAppendTimeMs",
+            case "timestamp", "baseTimestamp", "lastTimestamp", "logAppendTimeMs",
                     "transactionStartTimeMs", "lastFetchTimestamp", "lastCaughtUpTimestamp" -> maskTime(value);
             default -> null;
         };
@@ -160,6 +175,16 @@ public final class Masks {
             return "<clock>";
         }
         return time >= T0 ? "T0+" + (time - T0) : null;
+    }
+
+    /** The cases give tokens lifetimes of whole hours, so the nearest hour tells them apart. */
+    private static String maskTokenTime(long time) {
+        double hours = (double) (time - System.currentTimeMillis()) / TimeUnit.HOURS.toMillis(1);
+        return time > 0 ? "<clock + " + Math.round(hours) + " h>" : null;
+    }
+
+    private String maskHmac(byte[] hmac) {
+        return hmac.length == 0 ? "" : placeholder("HMAC", Base64.getEncoder().encodeToString(hmac)) + " of " + hmac.length + " bytes";
     }
 
     private String placeholder(String kind, String id) {

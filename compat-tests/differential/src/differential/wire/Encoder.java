@@ -77,6 +77,9 @@ public final class Encoder {
         if (value instanceof String text && target == byte[].class) {
             return text.getBytes(StandardCharsets.UTF_8);
         }
+        if (value instanceof byte[] bytes && target == ByteBuffer.class) {
+            return ByteBuffer.wrap(bytes);
+        }
         if (value instanceof byte[] bytes && target != byte[].class) {
             return MemoryRecords.readableRecords(ByteBuffer.wrap(bytes));
         }

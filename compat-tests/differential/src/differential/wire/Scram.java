@@ -6,10 +6,11 @@ import java.util.Base64;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Function;
 import org.apache.kafka.common.security.scram.internals.ScramFormatter;
 import org.apache.kafka.common.security.scram.internals.ScramMechanism;
 
-/** The client's side of one SCRAM exchange (RFC 5802), for a credential with the salt and iterations below. */
+/** The client's side of one SCRAM exchange (RFC 5802), for a delegation token or a credential with the salt and iterations below. */
 public final class Scram {
     public static final String SHA_256 = "SCRAM-SHA-256";
     public static final String SHA_512 = "SCRAM-SHA-512";
@@ -21,15 +22,35 @@ public final class Scram {
     private static final Map<List<String>, byte[]> SALTED = new ConcurrentHashMap<>();
 
     private final String mechanism;
-    private final byte[] salted;
+    /** Gives the salted password for the broker's challenge. */
+    private final Function<String, byte[]> salting;
     private final String bareFirst;
     private String header = "n,,";
+    private byte[] salted;
     private byte[] signed;
 
     public Scram(User user, String password) {
-        mechanism = user.mechanism();
-        salted = salted(mechanism, password);
-        bareFirst = "n=" + ScramFormatter.saslName(user.name()) + ",r=" + CLIENT_NONCE;
+        this(user, "", challenge -> salted(user.mechanism(), password));
+    }
+
+    private Scram(User user, String extensions, Function<String, byte[]> salting) {
+        this.mechanism = user.mechanism();
+        this.salting = salting;
+        this.bareFirst = "n=" + ScramFormatter.saslName(user.name()) + ",r=" + CLIENT_NONCE + extensions;
+    }
+
+    /** A login with a delegation token, for which the broker chooses the salt and the iterations. */
+    public static Scram withToken(String mechanism, String tokenId, byte[] hmac) {
+        return new Scram(new User(tokenId, mechanism), ",tokenauth=true", challenge -> {
+            String[] attributes = challenge.split(",");
+            byte[] salt = Base64.getDecoder().decode(attributes[1].replaceFirst("^s=", ""));
+            int iterations = Integer.parseInt(attributes[2].replaceFirst("^i=", ""));
+            return compute(mechanism, hash -> hash.saltedPassword(base64(hmac), salt, iterations));
+        });
+    }
+
+    public String mechanism() {
+        return mechanism;
     }
 
     public static byte[] salted(String mechanism, String password) {
@@ -57,6 +78,7 @@ public final class Scram {
 
     /** A final message with a proof that is right for the given nonce. */
     public String last(String challenge, String nonce) {
+        salted = salting.apply(challenge);
         String unproven = "c=" + base64(bytes(header)) + ",r=" + nonce;
         signed = bytes(bareFirst + "," + challenge + "," + unproven);
         return unproven + ",p=" + base64(compute(mechanism, hash -> {
