@@ -11,15 +11,19 @@ import org.apache.kafka.shaded.io.opentelemetry.proto.metrics.v1.MetricsData;
 /**
  * A metrics reporter that makes Kafka advertise the client telemetry APIs (KIP-714).
  *
- * <p>It decodes each push and keeps nothing. A push that does not decode makes it throw, which
- * Kafka reports to the client as INVALID_RECORD.
+ * <p>It prints {@code telemetry CLIENT_ID CLIENT_INSTANCE_ID NAME} for each metric of a push. A push
+ * that does not decode makes it throw, which Kafka reports to the client as INVALID_RECORD.
  */
 public final class TelemetrySink implements MetricsReporter, ClientTelemetryExporterProvider {
   @Override
   public ClientTelemetryExporter clientTelemetryExporter() {
     return (context, payload) -> {
       try {
-        MetricsData.parseFrom(payload.data());
+        var client = context.authorizableRequestContext().clientId() + " " + payload.clientInstanceId();
+        MetricsData.parseFrom(payload.data()).getResourceMetricsList().stream()
+            .flatMap(resource -> resource.getScopeMetricsList().stream())
+            .flatMap(scope -> scope.getMetricsList().stream())
+            .forEach(metric -> System.out.println("telemetry " + client + " " + metric.getName()));
       } catch (InvalidProtocolBufferException e) {
         throw new UncheckedIOException(e);
       }

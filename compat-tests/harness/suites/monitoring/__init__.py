@@ -4,7 +4,7 @@ from functools import partial
 
 from harness.check import Check
 from harness.matrix import LIBRDKAFKA
-from harness.suites.monitoring import files, scraped
+from harness.suites.monitoring import files, scraped, telemetry
 from harness.toolchain import require
 
 
@@ -16,4 +16,5 @@ def checks() -> list[Check]:
         Check("monitoring/compose", files.compose, [files.python_with_yaml], ottla_only=True),
         Check("monitoring/one-node", scraped.one_node, needs, ottla_only=True),
         Check("monitoring/cluster", scraped.three_nodes, needs, ottla_only=True),
+        *telemetry.checks(),
     ]

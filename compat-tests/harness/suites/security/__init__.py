@@ -15,10 +15,12 @@ from harness.suites.security import (
     oauth_clients,
     oauth_keys,
     old_tls,
+    rate_quotas,
     reauthentication,
     secrets,
     stores,
     tls,
+    tokens,
 )
 from harness.toolchain import require
 
@@ -27,6 +29,9 @@ def checks() -> list[Check]:
     as_in_kafka: dict[str, Callable[[Context], None]] = {
         "acls": admin.acls,
         "quotas": admin.quotas,
+        "connection-rate": rate_quotas.connections,
+        "mutation-rate": rate_quotas.mutations,
+        "delegation-tokens": tokens.life_cycle,
         "chains/clients": chains.of_clients,
         "chains/without-the-key": chains.without_the_key,
         "chains/servers": chains.of_servers,

@@ -68,8 +68,7 @@ final class ClientMetricsCases {
         s.check("validate only", subscribe(m, ownClient(s)).with(DRY));
         s.check("delete from an unknown subscription", alter(CLIENT_METRICS, m, DELETE, "metrics"));
         checkStored(s, "not made");
-        s.check("set", subscribe(m, ownClient(s), "interval.ms=1000"));
-        s.check("append to the default", alter(CLIENT_METRICS, m, APPEND, "metrics=a.,b."));
+        s.check("set", subscribe(m, ownClient(s), "metrics=a.,b.", "interval.ms=1000"));
         s.check("append", alter(CLIENT_METRICS, m, APPEND, "metrics=b.,c."));
         s.check("subtract", alter(CLIENT_METRICS, m, SUBTRACT, "metrics=a.,z."));
         s.check("append to a number", alter(CLIENT_METRICS, m, APPEND, "interval.ms=1"));

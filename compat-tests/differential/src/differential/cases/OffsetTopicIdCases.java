@@ -82,7 +82,6 @@ final class OffsetTopicIdCases {
         Topic u = Topics.create(s, "u", 1);
         Topic missing = Topics.missing(s);
         String g = group(s, "g");
-        // The placeholders of unknown ids are numbered as they appear, so each appears alone first.
         s.check("unknown id and group", fetch(g, missing));
         s.setUp(commit(g, t, 0, 1).at(LAST_VERSION_WITH_NAMES));
         s.setUp(commit(g, u, 0, 2));

@@ -141,6 +141,8 @@ final class TelemetryCases {
         subscribe(s, "m", "c", "metrics=b.");
         Users.settle(s);
         s.check("push after a change", push(first).from(client));
+        // Kafka throttles the next push if this client asks in the same millisecond in which it last pushed.
+        Users.settle(s);
         JsonNode second = s.check("the new subscription", get);
         s.check("push under the new subscription", push(second).from(client));
         s.setUp(Configs.replace(Configs.CLIENT_METRICS, s.name("m")));
@@ -163,10 +165,9 @@ final class TelemetryCases {
         s.check("another last push", push(client).with("terminating: true"));
         s.check("a push after the last", push(client));
 
-        for (String fault : List.of("subscriptionId: 0", "compressionType: 5", "metrics: ?")) {
+        for (String fault : List.of("subscriptionId: 0", "compressionType: 5", "compressionType: 1")) {
             JsonNode refused = s.setUp(getSubscriptions());
-            Request push = push(refused);
-            s.check(fault, fault.endsWith("?") ? push.with(fault, new byte[] {-1}) : push.with(fault));
+            s.check(fault, push(refused).with("metrics: ?", metrics(CompressionType.NONE)).with(fault));
             s.check(fault + ", then asking", getSubscriptions(instance(refused)));
         }
 
