@@ -7,6 +7,7 @@ from functools import partial
 from harness.broker import Broker
 from harness.check import Context
 from harness.expect import expect, expect_equal, expect_match, wait_until
+from harness.process import Process
 
 LIMITED, UNLIMITED = "127.0.0.2", "127.0.0.3"
 """Loopback addresses that no other client of the broker uses."""
@@ -63,14 +64,20 @@ def mutations(context: Context) -> None:
         ("--alter", "--topic", "first", "--partitions", "2"),
         ("--delete", "--topic", "first"),
     ):
-        refused = context.start_tool(
-            "topics", "--bootstrap-server", broker.address, *as_slow, *change
+        _expect_throttled(
+            context.start_tool("topics", "--bootstrap-server", broker.address, *as_slow, *change)
         )
-        refused.finish(status=1)
-        expect_match("ThrottlingQuotaExceededException", refused.stdout + refused.stderr)
     topics("--create", "--topic", "by-another-client")
 
     configs("--alter", "--delete-config", "controller_mutation_rate")
     wait_until(lambda: described not in configs("--describe"), "the quota to be removed")
     topics(*as_slow, "--create", "--topic", "second")
     expect_equal(topics("--list").split(), ["by-another-client", "first", "second"], "the topics")
+
+
+def _expect_throttled(tool: Process) -> None:
+    """Does not wait for the tool's exit, which its throttled connection can hold up."""
+    refusal = "ThrottlingQuotaExceededException"
+    wait_until(lambda: refusal in tool.stderr or not tool.running, f"{tool.name} to be refused")
+    expect_match(refusal, tool.stderr)
+    tool.kill()

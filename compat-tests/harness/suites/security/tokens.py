@@ -36,6 +36,7 @@ class Token:
 def life_cycle(context: Context) -> None:
     cluster = context.cluster([secured.NODE] * 3, {**secured.settings(), **SETTINGS})
     tool = partial(context.tool, cluster, "delegation-tokens", login=secured.user())
+    describe = partial(tool, "--describe", "--owner-principal", "User:app")
     client = JavaClient(context)
     allow = ("--add", "--allow-principal", "User:app", "--producer", "--topic", "own")
     context.tool(cluster, "acls", *allow, login=secured.admin())
@@ -54,7 +55,7 @@ def life_cycle(context: Context) -> None:
     cluster.restart()
     for node in cluster.nodes:
         client.expect_accepted(node.address, revoked.client_file(context))
-    described = tool("--describe")
+    described = describe()
     for token in (revoked, lapsing):
         expect(f"{token.id} {token.hmac} User:app" in described, f"{token.id} is not described")
 
@@ -62,7 +63,7 @@ def life_cycle(context: Context) -> None:
     _wait_for_logins(client, cluster, revoked.client_file(context), accepted=False)
     client.expect_accepted(cluster.address, lapsing.client_file(context))
     tool("--renew", "--renew-time-period", "1", *_hmac(lapsing))
-    wait_until(lambda: "number of tokens : 0" in tool("--describe"), "the lapsed token to go")
+    wait_until(lambda: "number of tokens : 0" in describe(), "the lapsed token to go")
     _wait_for_logins(client, cluster, lapsing.client_file(context), accepted=False)
     _expect_no_secrets(cluster, revoked, lapsing)
 
@@ -78,7 +79,7 @@ def _hmac(token: Token) -> tuple[str, str]:
 
 
 def _wait_for_logins(client: JavaClient, cluster: Cluster, file: Path, *, accepted: bool) -> None:
-    """Waits until every node accepts or refuses the login. Each applies a change in its own time."""
+    """Waits until every node accepts or refuses the login. Nodes apply a change one by one."""
 
     def has_outcome(address: str) -> bool:
         error = client.error(address, file)
@@ -97,7 +98,12 @@ def _expect_rights_of_owner(context: Context, cluster: Cluster, file: Path) -> N
     expect_equal(records, ["by token"], "the records")
     for refusal, name, *args in (
         ("TopicAuthorizationException", "topics", "--create", "--topic", "other"),
-        ("UnsupportedByAuthentication", "delegation-tokens", "--create", "--max-life-time-period=1"),
+        (
+            "UnsupportedByAuthentication",
+            "delegation-tokens",
+            "--create",
+            "--max-life-time-period=1",
+        ),
     ):
         attempt = context.start_tool(name, *flags, *args)
         attempt.finish(status=1)
