@@ -9,7 +9,7 @@ import org.apache.kafka.common.protocol.ApiKeys;
 public final class AccessTable {
     public static final List<Case> ALL =
             Stream.of(LogRows.ALL, TopicRows.ALL, ConfigRows.ALL, GroupRows.ALL, ShareRows.ALL, StreamsRows.ALL,
-                            TransactionRows.ALL, ClusterRows.ALL)
+                            TransactionRows.ALL, ClusterRows.ALL, TokenRows.ALL, TelemetryRows.ALL)
                     .flatMap(List::stream)
                     .toList();
 

@@ -49,7 +49,7 @@ public final class Coverage {
             // Refused by a broker that has no plug-in to store descriptions.
             case STREAMS_GROUP_TOPOLOGY_DESCRIPTION_UPDATE -> false;
             // Success takes a second node, so these are tested on a cluster instead.
-            case ADD_RAFT_VOTER, REMOVE_RAFT_VOTER, UNREGISTER_BROKER -> false;
+            case ADD_RAFT_VOTER, REMOVE_RAFT_VOTER, UNREGISTER_BROKER, UNREGISTER_CONTROLLER -> false;
             default -> true;
         };
     }
