@@ -273,6 +273,9 @@ class KafkaCluster(Cluster):
             "transaction.state.log.replication.factor": str(replicas),
             "min.insync.replicas": str(min_in_sync),
             "transaction.state.log.min.isr": str(min_in_sync),
+            "share.coordinator.state.topic.replication.factor": str(replicas),
+            "share.coordinator.state.topic.min.isr": str(min_in_sync),
+            "share.coordinator.state.topic.num.partitions": "3",
         }
         super().__init__(processes, data, specs, {**defaults, **settings}, quorum)
         if quorum is Quorum.BOOTSTRAP_SERVERS:

@@ -20,18 +20,6 @@ from harness.paths import CLIENTS
 from harness.runner import run_checks
 from harness.toolchain import call, ottla_binary
 
-EXCLUDED = {
-    "TestConsumeRegexShareSkipsInternal": "ShareGroupHeartbeat",
-    "TestShareGroup": "ShareFetch",
-    "TestShareGroupAckOnClose": "ShareAcknowledge",
-    "TestShareGroupETL": "ShareFetch",
-    "TestShareGroupOffsetsAdmin": "DescribeShareGroupOffsets",
-}
-"""The tests that are not run, each with the API that it needs and ottla does not advertise.
-
-No test may be excluded for any other reason.
-"""
-
 GO_TEST = ("go", "-C", CLIENTS, "test", "github.com/twmb/franz-go/pkg/kgo")
 """The command that runs franz-go's tests. clients/go.mod pins the version of franz-go."""
 SECONDS = 900
@@ -76,12 +64,9 @@ LAYOUTS = {"one-node": one_node, "three-nodes": three_nodes}
 
 @cache
 def wanted_tests() -> list[str]:
-    """Fetches and builds the tests, and names those that are not excluded."""
+    """Fetches and builds the tests, and names them."""
     listing = call([*GO_TEST, "-list=."]).splitlines()
-    names = [line for line in listing if line.startswith(("Test", "Fuzz", "Example"))]
-    gone = sorted(EXCLUDED.keys() - names)
-    expect(not gone, f"excluded, but not among franz-go's tests: {', '.join(gone)}")
-    return [name for name in names if name not in EXCLUDED]
+    return [line for line in listing if line.startswith(("Test", "Fuzz", "Example"))]
 
 
 def run_tests(layout: str, context: Context) -> None:
@@ -92,7 +77,7 @@ def run_tests(layout: str, context: Context) -> None:
         "KGO_TEST_SCRAM": f"{USER}:{PASSWORD}",
         "KGO_TEST_SCRAM_SEEDS": ",".join(map(_scram_address, brokers)),
     }
-    flags = ["-json", "-count=1", f"-timeout={SECONDS}s", f"-skip=^({'|'.join(EXCLUDED)})$"]
+    flags = ["-json", "-count=1", f"-timeout={SECONDS}s"]
     go = context.processes.start("go-test", [*GO_TEST, *flags], env)
     processes = [go, *(broker.process for broker in brokers)]
     wait_until(lambda: not all(each.running for each in processes), "the tests", SECONDS + 60)
@@ -138,16 +123,10 @@ def report(layout: str, results: dict[str, Result]) -> str:
         return f"{len(names) - subtests} {what}" + (f" (and {subtests} subtests)" * bool(subtests))
 
     passed, failed, skipped = having("pass"), having("fail", "unfinished"), having("skip")
-    counts = [
-        count(passed, "passed"),
-        count(failed, "failed"),
-        count(list(EXCLUDED), "excluded"),
-        count(skipped, "self-skipped"),
-    ]
+    counts = [count(passed, "passed"), count(failed, "failed"), count(skipped, "self-skipped")]
     return "\n".join(
         [
             f"{layout}: {', '.join(counts)}",
-            *(f"  excluded {name}: needs {api}" for name, api in EXCLUDED.items()),
             *(f"  skipped {name}: {results[name].message}" for name in skipped),
             *(f"  failed {name}: {results[name].message}" for name in having("fail")),
             *(f"  failed {name}: did not finish" for name in having("unfinished")),

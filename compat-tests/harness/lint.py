@@ -12,6 +12,7 @@ from harness.faults.programs import build_java as build_fault_programs
 from harness.matrix import MATRIX
 from harness.paths import CACHE, CLIENTS, COMPAT, DIFFERENTIAL, REPOSITORY
 from harness.suites.packages.lint import PYTHON_SOURCE, npm_package, python_package
+from harness.suites.queues.programs import build_java as build_queue_programs
 from harness.suites.security import admin_client
 from harness.toolchain import call, node_modules, python_environment
 
@@ -69,6 +70,7 @@ def javac() -> None:
             programs.with_client(client.name)
     programs.with_streams()
     build_fault_programs()
+    build_queue_programs()
     admin_client.build()
 
 

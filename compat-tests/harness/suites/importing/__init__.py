@@ -6,14 +6,18 @@ from functools import partial
 from harness.check import Check, Context
 from harness.faults.programs import build_python
 from harness.suites.disks.filesystems import require_mounts
-from harness.suites.importing import clusters, one_node, zookeeper
+from harness.suites.importing import clusters, one_node, queues, zookeeper
 from harness.suites.importing.clients import build_java
 from harness.suites.importing.source import EARLIER, OLDEST, fetch
+from harness.suites.queues.programs import JAVA_NEEDS
 from harness.toolchain import kafka_classpath, require
 
 
 def checks() -> list[Check]:
-    return [_check("one-node", one_node.newest, require_mounts, partial(require, "prlimit"))]
+    return [
+        _check("one-node", one_node.newest, require_mounts, partial(require, "prlimit")),
+        Check("importing/queues", queues.unfinished_work, JAVA_NEEDS, 400, ottla_only=True),
+    ]
 
 
 def variants() -> list[Check]:

@@ -33,7 +33,11 @@ def successor(context: Context, kafka: Cluster, name: str = "ottla") -> Cluster:
     ottla = OttlaCluster(context.ottla, context.processes, data, specs, {}, Quorum.VOTERS)
     for new, old in zip(ottla.nodes, kafka.nodes, strict=True):
         new.port, new.address, new.controller_port = old.port, old.address, old.controller_port
-        new.settings = {k: v for k, v in old.settings.items() if k not in KAFKA_SETTINGS}
+        new.settings = {
+            key: value
+            for key, value in old.settings.items()
+            if key not in KAFKA_SETTINGS and not key.startswith("share.coordinator.")
+        }
     return ottla
 
 

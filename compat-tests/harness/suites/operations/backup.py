@@ -16,6 +16,9 @@ from harness.process import Process, wait_while_running
 from harness.suites.commands.program import Program
 from harness.suites.disks.injection import kills_at_each_step
 from harness.suites.operations import backup_ledger as ledger
+from harness.suites.queues import unfinished
+from harness.suites.queues.programs import JAVA_NEEDS
+from harness.suites.queues.site import SHARE_SETTINGS
 from harness.toolchain import require
 
 ROUNDS = 6
@@ -33,8 +36,11 @@ def checks() -> list[Check]:
         "beside-production": beside_production,
     }
     return [
-        Check(f"operations/backup/{name}", run, [build_python, strace], ottla_only=True)
-        for name, run in on_ottla.items()
+        *(
+            Check(f"operations/backup/{name}", run, [build_python, strace], ottla_only=True)
+            for name, run in on_ottla.items()
+        ),
+        Check("operations/backup/queues", queues, JAVA_NEEDS, ottla_only=True),
     ]
 
 
@@ -280,6 +286,17 @@ def beside_production(context: Context) -> None:
     unread = three.values("shop.orders", "--group", "billing", "--timeout", "60s")
     expect_equal(unread, ["third", "fourth"], "the records after the restored offset")
     expect_equal(ottla.values("shop.orders"), ["first", "second", "third"], "production's records")
+
+
+def queues(context: Context) -> None:
+    """A restored share group and a restored streams group get exactly their unfinished records."""
+    cluster = context.cluster(settings=SHARE_SETTINGS)
+    backup = context.scratch / "backup"
+    clients = unfinished.leave(context, cluster)
+    Program(context, "-b", cluster.address).run("backup", "--to", backup)
+    clients.process.kill()
+    cluster.stop()
+    unfinished.expect_resumed(context, _restored_broker(context, backup, SHARE_SETTINGS))
 
 
 def _restored_broker(
