@@ -130,6 +130,10 @@ impl Cluster {
                         .arg(&data)
                         .env("KAFKA_OPTS", "-Xmx1G -Xms1G -XX:TieredStopAtLevel=4");
                     command.args(["--set", "log.cleaner.dedupe.buffer.size=134217728"]);
+                    command.args(flags(&[
+                        format!("share.coordinator.state.topic.replication.factor={count}"),
+                        format!("share.coordinator.state.topic.min.isr={}", count.min(2)),
+                    ]));
                     command
                 }
             };

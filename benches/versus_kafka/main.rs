@@ -10,6 +10,7 @@ mod java;
 mod kernel;
 mod latency;
 mod partitions;
+mod queues;
 mod report;
 mod slow_disk;
 #[path = "../support/mod.rs"]
@@ -70,6 +71,8 @@ enum Part {
     Durable,
     /// Kafka's own performance tools.
     Java,
+    /// The CPU time of a share group, and the time to its first record.
+    Queues,
     /// The throughput with default settings, for 1 to 1,000 partitions in a request.
     Defaults,
     /// Offset commits on one node and on three.
@@ -140,9 +143,11 @@ fn start(contest: &Contest<'_>, ottla: &Path) {
 
 /// Runs the parts for one node. They share one Kafka, so that each profits from the warm-ups before it.
 fn one_node(contest: &Contest<'_>, ottla: &Path) {
-    use Part::{Bulk, Commits, Compressed, Defaults, Durable, Java, Latency, Requests, Tls, Transactions};
+    use Part::{
+        Bulk, Commits, Compressed, Defaults, Durable, Java, Latency, Queues, Requests, Tls, Transactions,
+    };
     let arguments = contest.arguments;
-    let wants_buffered = arguments.wants_any(&[Requests, Bulk, Compressed, Tls, Latency, Durable, Java]);
+    let wants_buffered = arguments.wants_any(&[Requests, Bulk, Compressed, Tls, Latency, Durable, Java, Queues]);
     let wants_default = arguments.wants_any(&[Defaults, Commits, Transactions]);
     if !wants_buffered && !wants_default {
         return;
@@ -162,6 +167,7 @@ fn one_node(contest: &Contest<'_>, ottla: &Path) {
         contest.run(Latency, latency::measure);
         contest.run(Durable, throughput::durable);
         contest.run(Java, java::defaults);
+        contest.run(Queues, queues::measure);
     }
     if wants_default {
         let default = Cluster::new(Program::Ottla(ottla), 1, None);

@@ -66,8 +66,8 @@ public final class JournalingWorker {
     String times = asked + " " + received + " " + sent + " " + System.nanoTime();
     var lines = new StringBuilder();
     for (var record : records) {
-      lines.append(record.partition() + " " + record.offset() + " " + verdict(record) + " ");
-      lines.append(confirmed.contains(record.partition()) + " " + times + "\n");
+      lines.append(record.partition() + " " + record.offset() + " " + verdict(record).name());
+      lines.append(" " + confirmed.contains(record.partition()) + " " + times + "\n");
     }
     System.out.print(lines);
   }

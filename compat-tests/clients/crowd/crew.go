@@ -4,6 +4,7 @@ package main
 
 import (
 	"log"
+	"os"
 	"sync"
 	"time"
 
@@ -28,11 +29,16 @@ type crew struct {
 
 func startCrew(group string) *crew {
 	c := &crew{group: group, changed: sync.NewCond(&sync.Mutex{}), delivered: map[place]bool{}}
+	level := kgo.LogLevelWarn
+	if *verbose {
+		level = kgo.LogLevelInfo
+	}
 	c.holding.Add(*workers)
 	for range *workers {
 		member := connect(
 			kgo.ShareGroup(group),
 			kgo.ConsumeTopics(*topic),
+			kgo.WithLogger(kgo.BasicLogger(os.Stderr, level, nil)),
 			kgo.ShareMaxRecords(int32(*batchSize)),
 			kgo.ShareAckCallback(failOnRefusal),
 			// Like the Java client: fetch only when polled, and wait for half a second at most.

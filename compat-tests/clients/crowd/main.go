@@ -37,6 +37,7 @@ var (
 	groups     = flag.Int("groups", 1, "how many groups get each record")
 	workers    = flag.Int("workers", 1, "how many members each group has")
 	batches    = flag.Int("batches", 100, "how many batches are written after \"ready\"")
+	verbose    = flag.Bool("verbose", false, "print the workers' logs to standard error")
 	batchSize  = flag.Int("batch-size", 10, "the records in a batch, and the most that a worker asks for")
 )
 

@@ -88,9 +88,9 @@ def lock_expiry(site: Site) -> None:
     other = queue.worker("other")
     again = other.take()
     expect_equal(deliveries(again), [(0, 2), (1, 2), (2, 2)], "the records after the expiry")
-    other.accept(again)
     slow.acknowledge(held, ACCEPT)
     slow.commit("InvalidRecordStateException")
+    other.accept(again)
     slow.close()
     queue.expect_finished(other)
 

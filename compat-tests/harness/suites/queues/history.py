@@ -22,7 +22,7 @@ class Delivery:
     place: Place
     verdict: str
     confirmed: bool
-    """Whether the broker confirmed the verdict. If it did not, the verdict may still have counted."""
+    """Whether the broker confirmed the verdict. One that it did not may still have counted."""
     asked: int
     """The record was acquired no earlier than this."""
     received: int

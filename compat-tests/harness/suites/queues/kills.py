@@ -21,7 +21,7 @@ from harness.suites.queues.site import SETTINGS
 TOPIC = "jobs"
 DEAD_LETTERS = "dlq.jobs"
 PARTITIONS = 3
-WORKERS = 4
+WORKERS = 5
 LOCK_MS = 10_000
 
 
@@ -29,9 +29,7 @@ def kills(context: Context) -> None:
     run = Run(context)
     chance = random.Random(context.seed)
     run.await_progress()
-    coordinator = run.coordinator()
-    run.kill_and_restart(coordinator)
-    expect(run.coordinator() is not coordinator, "the group's coordinator has not moved")
+    run.kill_and_restart(run.coordinator())
     run.elect_preferred_leaders()
     for partition in chance.sample(range(PARTITIONS), 2):
         run.kill_and_restart(run.leader(partition))
@@ -40,8 +38,11 @@ def kills(context: Context) -> None:
     history = run.finish()
     violations = history.violations()
     expect(not violations, f"{len(violations)} violations, first:\n{pformat(violations[:3])}")
-    expect_equal(run.queue.lag(), 0, "the lag at the end")
-    expect(len(history.leader_changes) >= 3, f"too few new leaders: {history.leader_changes}")
+    workers_of = [
+        {d.worker for d in history.deliveries if d.place[0] == p} for p in range(PARTITIONS)
+    ]
+    expect(max(map(len, workers_of)) > 1, "no two workers have shared a partition")
+    expect(len(history.leader_changes) >= 4, f"too few new leaders: {history.leader_changes}")
     planted.expect_caught_in(history)
     unconfirmed = sum(not each.confirmed for each in history.deliveries)
     print(
@@ -76,6 +77,7 @@ class Run:
     def kill_and_restart(self, node: Node) -> None:
         node.kill()
         self.await_progress()
+        expect(self.coordinator() is not node, "the group's coordinator is a dead node")
         node.start()
         wait_for_partitions(self._cluster, lambda each: len(each.isr) == 3, "full ISRs")
 

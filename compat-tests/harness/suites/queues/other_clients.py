@@ -40,7 +40,9 @@ def console_consumer(site: Site) -> None:
 
     queue.write("ab")
     expect_equal(consume("--release"), ["Delivery:1\tjob a", "Delivery:1\tjob b"], "the output")
-    expect_equal(consume(), ["Delivery:2\tjob a", "Delivery:2\tjob b"], "the output after a release")
+    expect_equal(
+        consume(), ["Delivery:2\tjob a", "Delivery:2\tjob b"], "the output after a release"
+    )
     queue.write("cd")
     expect_equal(consume("--reject"), ["Delivery:1\tjob c", "Delivery:1\tjob d"], "the output")
     queue.expect_finished(queue.worker("java"))

@@ -53,7 +53,9 @@ class Remote:
             raise Failure(f"{call} with {arguments} failed: {response['error']}")
         return response["result"]
 
-    def create_topic(self, topic: str, partitions: int = 1, settings: Settings | None = None) -> None:
+    def create_topic(
+        self, topic: str, partitions: int = 1, settings: Settings | None = None
+    ) -> None:
         self.call(
             "administrator", "create-topic", topic=topic, partitions=partitions, settings=settings
         )
@@ -81,7 +83,7 @@ class Queue:
     def create(
         self, partitions: int = 1, group: Settings | None = None, topic: Settings | None = None
     ) -> "Queue":
-        """Creates the topic. Unless `group` says otherwise, the group starts at its first record."""
+        """Creates the topic. The group starts at its first record, unless `group` differs."""
         self.remote.create_topic(self.name, partitions, topic)
         settings = {"share.auto.offset.reset": "earliest", **(group or {})}
         self.admin("configure-group", settings=settings)
@@ -135,9 +137,9 @@ class Queue:
     def expect_empty(self) -> None:
         expect_soon(lambda: self.admin("describe")["state"], "Empty", "the members to leave")
 
-    def expect_finished(self, worker: "Worker", partition: int = 0) -> None:
+    def expect_finished(self, worker: "Worker") -> None:
         """Requires that no record is waiting. A new one must come first, and then leave no lag."""
-        (last,) = self.write(["last"], partition)
+        (last,) = self.write(["last"])
         expect_equal(deliveries(worker.settle(1)), [(last, 1)], "the records that were left")
         self.expect_lag(0)
 

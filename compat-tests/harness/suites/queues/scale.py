@@ -25,7 +25,7 @@ def groups(site: Site) -> None:
 def _run(site: Site, **sizes: int) -> None:
     topic = site.context.label
     site.remote.create_topic(topic, sizes["partitions"])
-    flags = [f"-{name}={size}" for name, size in sizes.items()]
+    flags = ["-verbose", *(f"-{name}={size}" for name, size in sizes.items())]
     where = f"-bootstrap={site.cluster.nodes[0].address}", f"-topic={topic}"
     crowd = site.context.processes.start("crowd", [build_crowd(), *where, *flags, "work"])
     crowd.finish("go\n")

@@ -1,4 +1,4 @@
-"""Leaves a share group and a streams group halfway, for an import or a backup to carry over."""
+"""Leaves share groups and a streams group halfway, for an import or a backup to carry over."""
 
 from harness.broker import Endpoint
 from harness.check import Context
@@ -8,6 +8,7 @@ from harness.suites.queues.programs import start_java
 from harness.suites.queues.remote import ACCEPT, REJECT, RELEASE, Queue, Record, Remote, offsets
 
 QUEUE = "jobs"
+FINISHED_QUEUE = "finished-jobs"
 GROUP_SETTINGS = {"share.delivery.count.limit": "7", "share.record.lock.duration.ms": "60000"}
 RELEASED = [5, 6, 25]
 HELD = list(range(10, 20))
@@ -23,11 +24,14 @@ def leave(context: Context, broker: Endpoint) -> Remote:
         remote.create_topic(topic)
     _relay(context, broker, remote, ["a", "b"])
 
-    queue = Queue(remote, QUEUE).create(partitions=2, group=GROUP_SETTINGS)
-    queue.write(range(10), partition=1)
-    early = queue.worker("early")
-    early.settle(10)
+    finished = Queue(remote, FINISHED_QUEUE).create(partitions=3)
+    for partition in range(3):
+        finished.write(range(10), partition)
+    early = finished.worker("early")
+    early.settle(30)
     early.close()
+
+    queue = Queue(remote, QUEUE).create(group=GROUP_SETTINGS)
     for _ in range(4):
         queue.write(range(10))
     first, holder, third = (queue.worker(name, limit=10) for name in ("first", "holder", "third"))
@@ -40,7 +44,7 @@ def leave(context: Context, broker: Endpoint) -> Remote:
 
 
 def expect_resumed(context: Context, broker: Endpoint) -> None:
-    """Requires that both groups get exactly the records that `leave` has left unfinished."""
+    """Requires that the groups get exactly the records that `leave` has left unfinished."""
     remote = Remote(context, broker)
     queue = Queue(remote, QUEUE)
     queue.expect_settings(GROUP_SETTINGS)
@@ -49,15 +53,15 @@ def expect_resumed(context: Context, broker: Endpoint) -> None:
     expect_equal(queue.admin("list-groups").get(QUEUE), "Share", "the type of the share group")
     worker = queue.worker("successor")
     got = worker.settle(len(unfinished))
-    places = sorted((each.partition, each.offset) for each in got)
-    expect_equal(places, [(0, offset) for offset in unfinished], "the unfinished records")
+    expect_equal(offsets(got), unfinished, "the unfinished records")
     # Whether a delivery counts that was cut short depends on how the broker stopped.
     counts = {each.offset: each.delivery_count for each in got if each.offset not in HELD}
     expected = dict.fromkeys(RELEASED, 2) | dict.fromkeys(UNDELIVERED, 1)
     expect_equal(counts, expected, "the delivery counts")
-    for partition in range(2):
-        queue.expect_finished(worker, partition)
-    worker.close()
+    queue.expect_finished(worker)
+    finished = Queue(remote, FINISHED_QUEUE)
+    expect_equal(len(finished.admin("offsets")), 3, "the partitions of the finished group")
+    finished.expect_finished(finished.worker("late"))
 
     _relay(context, broker, remote, ["c"])
     expect_equal([each.key for each in remote.read(SINK)], ["a", "b", "c"], "the relayed records")

@@ -68,11 +68,9 @@ def delete_records(site: Site) -> None:
     held = holder.take()
     expect_equal(offsets(held), [5, 6, 7, 8, 9], "the rest of the batch that was cut")
     queue.admin("delete-records", offset=150)
-    other = queue.worker("other")
-    expect_equal(offsets(other.settle(150)), list(range(150, 300)), "the records after the cut")
     holder.answer(held, lambda each: RELEASE if each.offset % 2 else ACCEPT)
     holder.close()
-    queue.expect_finished(other)
+    _expect_rest(queue, queue.worker("other"), list(range(150, 300)))
 
 
 def _write_batches(queue: Queue, count: int) -> None:
