@@ -147,7 +147,8 @@ fn one_node(contest: &Contest<'_>, ottla: &Path) {
         Bulk, Commits, Compressed, Defaults, Durable, Java, Latency, Queues, Requests, Tls, Transactions,
     };
     let arguments = contest.arguments;
-    let wants_buffered = arguments.wants_any(&[Requests, Bulk, Compressed, Tls, Latency, Durable, Java, Queues]);
+    let wants_buffered =
+        arguments.wants_any(&[Requests, Bulk, Compressed, Tls, Latency, Durable, Java, Queues]);
     let wants_default = arguments.wants_any(&[Defaults, Commits, Transactions]);
     if !wants_buffered && !wants_default {
         return;

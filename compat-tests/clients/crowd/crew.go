@@ -6,6 +6,7 @@ import (
 	"log"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -19,8 +20,9 @@ type place struct {
 type crew struct {
 	group   string
 	members []*kgo.Client
-	// holding counts down the workers that have yet to get their first records.
-	holding sync.WaitGroup
+	// holding counts the workers that have got their first records. The last one closes allHold.
+	holding atomic.Int64
+	allHold chan struct{}
 
 	// changed guards `delivered`, and is signalled when a worker has accepted records.
 	changed   *sync.Cond
@@ -28,12 +30,16 @@ type crew struct {
 }
 
 func startCrew(group string) *crew {
-	c := &crew{group: group, changed: sync.NewCond(&sync.Mutex{}), delivered: map[place]bool{}}
+	c := &crew{
+		group:     group,
+		allHold:   make(chan struct{}),
+		changed:   sync.NewCond(&sync.Mutex{}),
+		delivered: map[place]bool{},
+	}
 	level := kgo.LogLevelWarn
 	if *verbose {
 		level = kgo.LogLevelInfo
 	}
-	c.holding.Add(*workers)
 	for range *workers {
 		member := connect(
 			kgo.ShareGroup(group),
@@ -55,8 +61,10 @@ func startCrew(group string) *crew {
 // the group's workers has some.
 func (c *crew) work(member *kgo.Client) {
 	awaitOthers := sync.OnceFunc(func() {
-		c.holding.Done()
-		c.holding.Wait()
+		if c.holding.Add(1) == int64(*workers) {
+			close(c.allHold)
+		}
+		<-c.allHold
 	})
 	for member.Context().Err() == nil {
 		records := poll(member)
@@ -66,6 +74,15 @@ func (c *crew) work(member *kgo.Client) {
 		awaitOthers()
 		member.MarkAcks(kgo.AckAccept, records...)
 		c.note(records)
+	}
+}
+
+func (c *crew) allHoldWithin(limit time.Duration) bool {
+	select {
+	case <-c.allHold:
+		return true
+	case <-time.After(limit):
+		return false
 	}
 }
 

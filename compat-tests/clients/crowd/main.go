@@ -75,19 +75,22 @@ func work(producer *kgo.Client) {
 	}
 	awaitAssignments(producer, names)
 
-	written := 0
-	writeAndAwait := func(count int) {
-		write(producer, count)
-		written += count * *batchSize
-		for _, each := range crews {
-			each.awaitAccepted(written)
+	written := max(*workers, *partitions)
+	write(producer, written)
+	for _, each := range crews {
+		// A client can have fetched a second batch meanwhile, which another worker then lacks.
+		for !each.allHoldWithin(200 * time.Millisecond) {
+			write(producer, 1)
+			written++
 		}
 	}
-	input := bufio.NewReader(os.Stdin)
-	writeAndAwait(max(*workers, *partitions))
+	awaitAccepted(crews, written)
 	fmt.Println("ready")
+
+	input := bufio.NewReader(os.Stdin)
 	must(input.ReadString('\n'))
-	writeAndAwait(*batches)
+	write(producer, *batches)
+	awaitAccepted(crews, written+*batches)
 	fmt.Println("done")
 	must(io.Copy(io.Discard, input))
 
@@ -98,6 +101,12 @@ func work(producer *kgo.Client) {
 		}
 	}
 	leaving.Wait()
+}
+
+func awaitAccepted(crews []*crew, batches int) {
+	for _, each := range crews {
+		each.awaitAccepted(batches * *batchSize)
+	}
 }
 
 func firstRecord(producer *kgo.Client) {

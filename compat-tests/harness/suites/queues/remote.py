@@ -132,7 +132,8 @@ class Queue:
         return sum(lags) if lags and min(lags) >= 0 else None
 
     def expect_lag(self, lag: int) -> None:
-        expect_soon(self.lag, lag, "the group's lag")
+        expected: list[int | None] = [lag]
+        expect_soon(lambda: [self.lag()], expected, "the group's lag")
 
     def expect_empty(self) -> None:
         expect_soon(lambda: self.admin("describe")["state"], "Empty", "the members to leave")

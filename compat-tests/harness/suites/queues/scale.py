@@ -8,6 +8,9 @@ from harness.suites.queues.programs import build_crowd
 from harness.suites.queues.remote import Queue
 from harness.suites.queues.site import Site
 
+BATCH_RECORDS = 4
+"""The window of 2,000 offsets must have room for two batches for each of 200 workers."""
+
 
 def partitions(site: Site) -> None:
     _run(site, partitions=1000, groups=1, workers=10, batches=2000)
@@ -25,7 +28,11 @@ def groups(site: Site) -> None:
 def _run(site: Site, **sizes: int) -> None:
     topic = site.context.label
     site.remote.create_topic(topic, sizes["partitions"])
-    flags = ["-verbose", *(f"-{name}={size}" for name, size in sizes.items())]
+    flags = [
+        "-verbose",
+        f"-batch-size={BATCH_RECORDS}",
+        *(f"-{name}={size}" for name, size in sizes.items()),
+    ]
     where = f"-bootstrap={site.cluster.nodes[0].address}", f"-topic={topic}"
     crowd = site.context.processes.start("crowd", [build_crowd(), *where, *flags, "work"])
     crowd.finish("go\n")

@@ -53,7 +53,7 @@ def retention(site: Site) -> None:
     _write_batches(queue, 15)
     _release_first_batch(queue)
     queue.admin("configure-topic", settings={"retention.ms": "1"})
-    expect_soon(lambda: site.remote.read(queue.name), [], "retention")
+    expect_soon(lambda: len(site.remote.read(queue.name)), 0, "retention to remove every record")
     queue.admin("configure-topic", settings={"retention.ms": "-1"})
     _expect_rest(queue, queue.worker("after"), queue.write(range(5)))
 
