@@ -78,8 +78,8 @@ func work(producer *kgo.Client) {
 	written := max(*workers, *partitions)
 	write(producer, written)
 	for _, each := range crews {
-		// A client can have fetched a second batch meanwhile, which another worker then lacks.
-		for !each.allHoldWithin(200 * time.Millisecond) {
+		// Where workers share a partition, one may have fetched ahead and taken the batch of another.
+		for *workers > *partitions && !each.allHoldWithin(200 * time.Millisecond) {
 			write(producer, 1)
 			written++
 		}
