@@ -79,7 +79,7 @@ func work(producer *kgo.Client) {
 	write(producer, written)
 	for _, each := range crews {
 		// Where workers share a partition, one may have fetched ahead and taken the batch of another.
-		for *workers > *partitions && !each.allHoldWithin(200 * time.Millisecond) {
+		for *workers > *partitions && !each.allHoldWithin(200*time.Millisecond) {
 			write(producer, 1)
 			written++
 		}
