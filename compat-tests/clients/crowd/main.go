@@ -94,6 +94,8 @@ func work(producer *kgo.Client) {
 	fmt.Println("done")
 	must(io.Copy(io.Discard, input))
 
+	// Hundreds of members can take minutes to leave Kafka. Those that are left will time out.
+	time.AfterFunc(5*time.Second, func() { os.Exit(0) })
 	var leaving sync.WaitGroup
 	for _, each := range crews {
 		for _, member := range each.members {
