@@ -31,6 +31,9 @@ struct TargetOptions {
     /// A group's settings
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
+    /// The settings of a subscription to clients' metrics, which exists while it has any
+    #[arg(long, value_name = "NAME")]
+    client_metrics: Option<String>,
 }
 
 #[derive(Debug, Args)]
@@ -55,6 +58,7 @@ pub struct GetSettings {
 #[command(after_help = "Examples:
   ottla config set log.retention.ms=7d --execute
   ottla config set --topic orders retention.bytes=10GB
+  ottla config set --client-metrics producers metrics=org.apache.kafka.producer.
   ottla config set --broker 2 logging.level=debug
   ottla config set --broker 2 listener.name.ssl.ssl.keystore.password")]
 pub struct SetSettings {
@@ -100,7 +104,13 @@ impl TargetOptions {
     fn target(&self) -> SettingsTarget {
         let topic = self.topic.clone().map(SettingsTarget::Topic);
         let group = self.group.clone().map(SettingsTarget::Group);
-        self.broker.map(SettingsTarget::Broker).or(topic).or(group).unwrap_or(SettingsTarget::Cluster)
+        let subscription = self.client_metrics.clone().map(SettingsTarget::ClientMetrics);
+        self.broker
+            .map(SettingsTarget::Broker)
+            .or(topic)
+            .or(group)
+            .or(subscription)
+            .unwrap_or(SettingsTarget::Cluster)
     }
 }
 

@@ -14,9 +14,11 @@ use super::connect::{ConnectionArgs, parse_offset_spec};
 use super::output::{CliResult, CommandOutput, Progress, count_with_noun, note};
 use super::position::{note_if_out_of_range, offset_or_time};
 use super::record;
+use super::share_consume::ShareConsume;
 use crate::client::fetch::{FetchedPartition, Fetcher};
 use crate::client::{ClusterClient, GroupMembership, OffsetSpec, Offsets, PartitionKey};
 use crate::platform::{Now, Signal};
+use crate::share::AcknowledgeType;
 use crate::types::Isolation;
 
 const PARTITION_MAX_BYTES: i32 = 1 << 20;
@@ -29,7 +31,8 @@ const PARTITION_CHECK_INTERVAL: Duration = Duration::from_secs(5);
   ottla consume orders --from '10m ago' --follow
   ottla consume orders --key ann --from '2h ago' --until '1h ago'
   ottla consume orders --partition 0 --from -5 --json
-  ottla consume orders --group billing --count 100")]
+  ottla consume orders --group billing --count 100
+  ottla consume jobs --share workers --follow")]
 pub struct Consume {
     topic: String,
     /// Read only this partition; may be repeated
@@ -57,6 +60,16 @@ pub struct Consume {
     /// Join this group, go on from its offsets where it has any, and commit what is printed
     #[arg(long)]
     group: Option<String>,
+    /// Work as one member of this share group, and accept each record once it is printed
+    #[arg(
+        long,
+        value_name = "GROUP",
+        conflicts_with_all = ["group", "partition", "from", "until", "key", "read_committed"]
+    )]
+    share: Option<String>,
+    /// With --share, reject each record in place of accepting it
+    #[arg(long, requires = "share")]
+    reject: bool,
     /// Wait for more records, in place of stopping at the end
     #[arg(short, long)]
     follow: bool,
@@ -92,6 +105,17 @@ struct Consumer<'a> {
 
 impl Consume {
     pub fn run(self) -> CliResult {
+        if let Some(group) = &self.share {
+            let worker = ShareConsume {
+                topic: &self.topic,
+                group,
+                count: self.count,
+                follows: self.follow,
+                outcome: if self.reject { AcknowledgeType::Reject } else { AcknowledgeType::Accept },
+                key_separator: self.key_separator.as_deref(),
+            };
+            return self.connect.run(async |cluster, output| worker.run(cluster, output).await);
+        }
         self.connect.run(async |cluster, output| {
             let stopped = stop_signal()?;
             let stopping = &Signal::default();
@@ -304,7 +328,7 @@ impl Consumer<'_> {
     }
 
     fn print(&mut self, fetched: &FetchedPartition) -> CliResult<ControlFlow<()>> {
-        let partition @ (topic, index) = &fetched.partition;
+        let partition = &fetched.partition;
         let end_offset = self.end_offset(partition);
         let wanted_key = self.options.key.as_ref().map(String::as_bytes);
         let output = &mut *self.output;
@@ -313,21 +337,7 @@ impl Consumer<'_> {
             if wanted_key.is_some() && fetched_record.key != wanted_key {
                 return Ok(ControlFlow::Continue(()));
             }
-            if output.is_json {
-                let mut line = record::to_json(fetched_record);
-                line["topic"] = topic.clone().into();
-                line["partition"] = (*index).into();
-                output.json(&line)?;
-            } else {
-                if let Some(separator) = &self.options.key_separator {
-                    output
-                        .write_record_data(fetched_record.key.unwrap_or_default())
-                        .and_then(|()| output.write_raw(separator.as_bytes()))?;
-                }
-                output
-                    .write_record_data(fetched_record.value.unwrap_or_default())
-                    .and_then(|()| output.write_raw(b"\n"))?;
-            }
+            record::print(output, partition, fetched_record, self.options.key_separator.as_deref(), None)?;
             self.printed += 1;
             Ok(if self.options.count == Some(self.printed) {
                 ControlFlow::Break(())

@@ -1,4 +1,4 @@
-//! `ottla group`: lists, describes and deletes consumer groups, and resets their offsets.
+//! `ottla group`: lists, describes and deletes groups of every type, and resets their offsets.
 //!
 //! A reset shows its plan first, and commits nothing without `--execute` or a confirmation.
 
@@ -31,7 +31,8 @@ pub enum GroupCommand {
     /// Move the offsets of a group that has no members. The plan is shown first
     #[command(group(ArgGroup::new("where").required(true)))]
     #[command(after_help = "Examples:\n  ottla group reset billing --to '1h ago'\n  \
-                      ottla group reset billing --topic orders:0,1 --shift -100 --execute")]
+                      ottla group reset billing --topic orders:0,1 --shift -100 --execute\n  \
+                      ottla group reset workers --share --topic jobs --to beginning")]
     Reset {
         name: String,
         /// beginning, end, an offset, -N for the last N, "10m ago", or a time such as 2026-01-31T12:00:00Z
@@ -50,6 +51,9 @@ pub enum GroupCommand {
         /// A topic, or some of its partitions; may be repeated [default: all that the group has offsets for]
         #[arg(long, value_name = "TOPIC[:N,...]", value_parser = parse_topic_and_partitions)]
         topic: Vec<(String, Vec<i32>)>,
+        /// If the group does not exist, make it a share group
+        #[arg(long)]
+        share: bool,
         /// Apply the plan without asking
         #[arg(long)]
         execute: bool,
@@ -96,15 +100,17 @@ impl GroupCommand {
                     output.line(format_args!("The last rebalance began {text}."))?;
                 }
                 if group["members"].get(0).is_some() {
-                    output.line("").and_then(|()| {
-                        output.table(&group["members"], &["id", "client_id", "host", "assignment"])
-                    })?;
+                    let columns: &[_] = match group["type"].as_str() {
+                        Some("streams") => &["id", "client_id", "host", "active_tasks", "standby_tasks"],
+                        _ => &["id", "client_id", "host", "assignment"],
+                    };
+                    output.line("").and_then(|()| output.table(&group["members"], columns))?;
                 }
                 output.line("")?;
-                output.table(
-                    &group["offsets"],
-                    &["topic", "partition", "committed", "end", "lag", "lag_seconds", "member"],
-                )?;
+                let [position, readers] =
+                    if group["type"] == "share" { ["start", "workers"] } else { ["committed", "member"] };
+                let columns = ["topic", "partition", position, "end", "lag", "lag_seconds", readers];
+                output.table(&group["offsets"], &columns)?;
                 let causes = group["lag_causes"].as_array().into_iter().flatten();
                 for (index, message) in causes.filter_map(|cause| cause["message"].as_str()).enumerate() {
                     if index == 0 {
@@ -114,18 +120,26 @@ impl GroupCommand {
                 }
                 Ok(())
             }),
-            Self::Reset { name, to, shift, topic, execute } => {
+            Self::Reset { name, to, shift, topic, share, execute } => {
                 output.set_ignore_closed_pipe(execute);
-                if let Some(count @ 1..) =
-                    cluster.describe_group(&name).await?.map(|group| group.members.len())
-                {
+                let group = cluster.describe_group(&name).await?;
+                let is_share = group.as_ref().map_or(share, |group| group.group_type == "share");
+                if share && !is_share {
+                    return Err(
+                        format!("group {name:?} exists, and is no share group; leave out --share").into()
+                    );
+                }
+                if let Some(count @ 1..) = group.as_ref().map(|group| group.members.len()) {
                     return Err(format!(
                         "group {name:?} has {}; stop its consumers first",
                         count_with_noun(count, "member")
                     )
                     .into());
                 }
-                let committed = cluster.committed_offsets(&name, false).await?;
+                let committed = match is_share {
+                    true => cluster.share_progress(&name).await?.start_offsets,
+                    false => cluster.committed_offsets(&name, false).await?,
+                };
                 let targets = plan_reset(
                     cluster,
                     &partitions_to_reset(cluster, &topic, &committed, &name).await?,
@@ -144,7 +158,10 @@ impl GroupCommand {
                 }
                 let applied = output.confirm(execute)?;
                 if applied {
-                    cluster.commit_offsets(&name, None, &targets).await?;
+                    match is_share {
+                        true => cluster.reset_share_offsets(&name, &targets).await?,
+                        false => cluster.commit_offsets(&name, None, &targets).await?,
+                    }
                     note(format_args!("Reset {} of group {name}", count_with_noun(targets.len(), "offset")));
                 }
                 output.show(json!({ "applied": applied, "plan": rows }), |_, _| Ok(()))
@@ -259,9 +276,16 @@ async fn describe(cluster: &ClusterClient, name: &str) -> CliResult<Value> {
         .expect_err("it is an error")
         .into());
     };
-    let committed = cluster.committed_offsets(name, false).await?;
-    let owners: BTreeMap<_, _> =
-        group.members.iter().flat_map(|member| member.assignment.iter().map(|it| (it, &member.id))).collect();
+    let (committed, queue_depths) = if group.group_type == "share" {
+        let progress = cluster.share_progress(name).await?;
+        (progress.start_offsets, Some(progress.lags))
+    } else {
+        (cluster.committed_offsets(name, false).await?, None)
+    };
+    let mut owners = BTreeMap::<_, Vec<_>>::new();
+    for member in &group.members {
+        member.assignment.iter().for_each(|key| owners.entry(key).or_default().push(&member.id));
+    }
     let partitions: BTreeSet<_> = committed.keys().chain(owners.keys().copied()).cloned().collect();
     let LogBounds { starts, ends, leaderless } =
         cluster.retry(async || read_log_bounds(cluster, &partitions).await).await?;
@@ -273,28 +297,42 @@ async fn describe(cluster: &ClusterClient, name: &str) -> CliResult<Value> {
     }
     let ages = first_unread_ages(cluster, &unread).await;
     let row = |key: &PartitionKey| {
-        json!({
+        let mut row = json!({
             "topic": key.0,
             "partition": key.1,
             "committed": committed.get(key),
             "end": ends.get(key),
             "lag": unread.get(key).map(|unread| (unread.end - unread.start).max(0)),
             "lag_seconds": ages.get(key),
-            "member": owners.get(key),
-        })
+            "member": owners.get(key).and_then(|ids| ids.last()),
+        });
+        // In a share group, records after the start offset may be finished, and a partition has many readers.
+        if let Some(depths) = &queue_depths {
+            row["start"] = row["committed"].clone();
+            row["lag"] = json!(depths.get(key));
+            row["member"] = Value::Null;
+            row["workers"] = owners.get(key).map_or(0, Vec::len).into();
+        }
+        row
     };
     let offsets: Vec<_> = partitions.iter().map(row).collect();
     let members = group.members.iter().map(|member| {
         let mut assignment = BTreeMap::<_, Vec<_>>::new();
         member.assignment.iter().for_each(|(topic, index)| assignment.entry(topic).or_default().push(index));
-        json!({
+        let mut row = json!({
             "id": member.id,
             "client_id": member.client_id,
             "host": member.host,
             "assignment": assignment,
-        })
+        });
+        if let Some(tasks) = &member.tasks {
+            row["active_tasks"] = json!(tasks.active);
+            row["standby_tasks"] = json!(tasks.standby);
+        }
+        row
     });
     let progress = GroupProgress {
+        name,
         group: &group,
         committed: &committed,
         starts: &starts,

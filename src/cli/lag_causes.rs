@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 use super::partition_list::{name_partitions, partitions_as_json};
 use super::units::format_age;
 use crate::client::{
-    ClientResult, ClusterClient, GroupDescription, OffsetSpec, Offsets, PartitionKey, TransactionOwner,
+    ClientResult, ClusterClient, GroupDescription, OffsetSpec, Offsets, PartitionKey, SettingsTarget,
+    TransactionOwner,
 };
 use crate::group::LastRebalance;
+use crate::protocol::ErrorCode;
 use crate::types::Isolation;
 
 /// The most transactions that are named. Those that hold back the most offsets come first.
@@ -19,7 +21,9 @@ const MAX_TRANSACTIONS: usize = 10;
 
 /// Where a group stands in its partitions.
 pub struct GroupProgress<'a> {
+    pub name: &'a str,
     pub group: &'a GroupDescription,
+    /// For a share group, its start offsets.
     pub committed: &'a Offsets,
     /// The log start offset of each of the group's partitions that has a leader.
     pub starts: &'a Offsets,
@@ -56,6 +60,30 @@ fn past_end_cause(committed: &Offsets, ends: &Offsets) -> Option<Value> {
     Some(cause("committed_past_end", &past_end, message))
 }
 
+/// Says so if a share group's dead-letter topic cannot take letters. A user who may not read the settings learns
+/// nothing.
+async fn dead_letter_cause(cluster: &ClusterClient, group: &str) -> Option<Value> {
+    const ENABLE: &str = "errors.deadletterqueue.group.enable";
+    let settings = cluster.describe_target_settings(&SettingsTarget::Group(group.into())).await.ok()?;
+    let topic =
+        settings.get("errors.deadletterqueue.topic.name")?.value.as_deref().filter(|it| !it.is_empty())?;
+    let (fault, command) = match cluster.describe_target_settings(&SettingsTarget::Topic(topic.into())).await
+    {
+        Err(error) if error.code == Some(ErrorCode::UnknownTopicOrPartition) => {
+            ("does not exist", format!("topic create {topic} --config"))
+        }
+        Ok(settings) if settings.get(ENABLE)?.value.as_deref() != Some("true") => {
+            ("takes no dead letters", format!("config set --topic {topic}"))
+        }
+        _ => return None,
+    };
+    let message = format!(
+        "The group's dead-letter topic {topic} {fault}. A record that is rejected or has had its last delivery waits \
+         for its letter, and stops the partition once the window is full. Run `ottla {command} {ENABLE}=true`."
+    );
+    Some(cause("dead_letter_topic", &[], message))
+}
+
 impl GroupProgress<'_> {
     /// Returns each cause as a JSON object, with a message for people.
     pub async fn lag_causes(&self, cluster: &ClusterClient) -> Vec<Value> {
@@ -65,10 +93,20 @@ impl GroupProgress<'_> {
         let mut causes = Vec::from_iter(past_end_cause(self.committed, self.ends));
         if group.members.is_empty() {
             if !lagging.is_empty() {
-                let message = "The group has no members. Start its consumers, unless they assign themselves \
-                               their partitions and only commit offsets here.";
+                let message = match group.group_type {
+                    "share" => "The group has no members. Start its workers.",
+                    "streams" => "The group has no members. Start the application.",
+                    _ => {
+                        "The group has no members. Start its consumers, unless they assign themselves their \
+                          partitions and only commit offsets here."
+                    }
+                };
                 causes.push(cause("no_members", &lagging, message.into()));
             }
+        } else if group.state == "NotReady" {
+            let message = "No task is assigned, because a topic of the application is missing or has the wrong \
+                           number of partitions. The application's log names the topic.";
+            causes.push(cause("not_ready", &[], message.into()));
         } else if group.state != "Stable" {
             let began = group.last_rebalance.as_ref().map(|it| format!(" It began {}.", rebalance_text(it)));
             let message = format!(
@@ -86,6 +124,9 @@ impl GroupProgress<'_> {
                 );
                 causes.push(cause("unassigned", &unassigned, message));
             }
+        }
+        if group.group_type == "share" {
+            causes.extend(dead_letter_cause(cluster, self.name).await);
         }
         if !self.leaderless.is_empty() {
             let message = format!(

@@ -27,6 +27,7 @@ mod secret;
 mod serve;
 mod setting_units;
 mod settings_view;
+mod share_consume;
 mod stand_ins;
 mod status;
 mod topic;

@@ -12,7 +12,7 @@ use super::setting_units::{is_byte_rate, parse_setting};
 use super::units::format_bytes;
 use crate::client::{ClusterClient, QuotaOwner};
 
-/// Kafka's kinds of quota. A broker refuses those that it does not enforce.
+/// Kafka's kinds of quota.
 const QUOTAS: [&str; 5] = [
     "producer_byte_rate",
     "consumer_byte_rate",
@@ -29,9 +29,11 @@ pub enum QuotaCommand {
     /// Set quotas, which each broker enforces by itself. The plan is shown first
     #[command(after_help = "Examples:
   ottla quota set --user ann producer_byte_rate=10MB consumer_byte_rate=20MB
-  ottla quota set --default-client-id request_percentage=200 --execute")]
+  ottla quota set --default-client-id request_percentage=200 --execute
+  ottla quota set --default-ip connection_creation_rate=50")]
     Set {
-        /// producer_byte_rate, consumer_byte_rate or request_percentage, or another that the broker has
+        /// producer_byte_rate, consumer_byte_rate, request_percentage or controller_mutation_rate. An address has only
+        /// connection_creation_rate
         #[arg(value_name = "QUOTA=VALUE", required = true, value_parser = parse_quota)]
         quotas: Vec<(String, f64)>,
         #[command(flatten)]
@@ -71,7 +73,7 @@ pub struct OwnerOptions {
     /// Each client id that has no quota of its own
     #[arg(long, conflicts_with = "client_id")]
     default_client_id: bool,
-    /// A client's address, if the broker has such quotas
+    /// A client's IP address
     #[arg(
         long,
         value_name = "ADDRESS",

@@ -7,6 +7,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Map, Value, json};
 
+use super::output::{CliResult, CommandOutput};
+use crate::client::PartitionKey;
 use crate::client::ProducerRecord;
 use crate::records::Record;
 
@@ -88,4 +90,29 @@ pub fn from_json(
     // Require an explicit value, even if it is null. Otherwise a line that lacks one by mistake would become
     // a tombstone, and delete its key from a compacted topic.
     if fields.contains_key("value") { Ok(record) } else { Err("it has no value, not even null".into()) }
+}
+
+/// Prints one record as `ottla consume` does. Only a share group's records have a delivery count.
+pub(super) fn print(
+    output: &mut CommandOutput,
+    (topic, index): &PartitionKey,
+    record: &Record<'_>,
+    key_separator: Option<&str>,
+    delivery_count: Option<i16>,
+) -> CliResult {
+    if output.is_json {
+        let mut line = to_json(record);
+        line["topic"] = topic.clone().into();
+        line["partition"] = (*index).into();
+        if let Some(count) = delivery_count {
+            line["delivery_count"] = count.into();
+        }
+        return output.json(&line);
+    }
+    if let Some(separator) = key_separator {
+        output.write_record_data(record.key.unwrap_or_default())?;
+        output.write_raw(separator.as_bytes())?;
+    }
+    output.write_record_data(record.value.unwrap_or_default())?;
+    output.write_raw(b"\n")
 }

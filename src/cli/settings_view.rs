@@ -10,6 +10,7 @@ use crate::config::{BrokerConfig, ConfigSource, DynamicSetting, TopicConfig};
 
 const TOPIC: i8 = ConfigSource::DynamicTopic as i8;
 const GROUP: i8 = ConfigSource::DynamicGroup as i8;
+const SUBSCRIPTION: i8 = ConfigSource::DynamicClientMetrics as i8;
 const BROKER: i8 = ConfigSource::DynamicBroker as i8;
 const CLUSTER: i8 = ConfigSource::DynamicDefaultBroker as i8;
 const STATIC: i8 = ConfigSource::StaticBroker as i8;
@@ -41,6 +42,7 @@ impl SourcedValue {
         match self.source {
             TOPIC => "topic",
             GROUP => "group",
+            SUBSCRIPTION => "subscription",
             BROKER => "broker",
             CLUSTER => "cluster",
             STATIC => "static",
@@ -80,6 +82,7 @@ impl SettingsView {
             SettingsTarget::Broker(_) => BROKER,
             SettingsTarget::Topic(_) => TOPIC,
             SettingsTarget::Group(_) => GROUP,
+            SettingsTarget::ClientMetrics(_) => SUBSCRIPTION,
         }
     }
 

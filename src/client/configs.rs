@@ -28,6 +28,8 @@ pub enum SettingsTarget {
     Broker(i32),
     Topic(String),
     Group(String),
+    /// A subscription to clients' metrics (KIP-714).
+    ClientMetrics(String),
 }
 
 /// The settings of one target by their names, each with its value, its source and its synonyms.
@@ -40,6 +42,7 @@ impl SettingsTarget {
             Self::Topic(name) => (2, name.clone()),
             Self::Cluster => (4, String::new()),
             Self::Broker(id) => (4, id.to_string()),
+            Self::ClientMetrics(name) => (16, name.clone()),
             Self::Group(name) => (32, name.clone()),
         }
     }
@@ -51,6 +54,7 @@ impl fmt::Display for SettingsTarget {
             Self::Cluster => write!(f, "the cluster"),
             Self::Broker(id) => write!(f, "broker {id}"),
             Self::Topic(name) => write!(f, "topic {name:?}"),
+            Self::ClientMetrics(name) => write!(f, "client metrics subscription {name:?}"),
             Self::Group(name) => write!(f, "group {name:?}"),
         }
     }
@@ -86,12 +90,15 @@ impl ClusterClient {
         self.retry(attempt).await
     }
 
-    /// Returns the groups that have settings of their own, which a group can have before it exists.
-    pub async fn groups_with_settings(&self) -> ClientResult<BTreeSet<String>> {
-        let (group_type, _) = SettingsTarget::Group(String::new()).resource();
-        let request = ListConfigResourcesRequest::default().with_resource_types(vec![group_type]);
+    /// Returns the names of one kind's targets that have settings of their own. A group can have them before it exists.
+    pub async fn names_with_settings(
+        &self,
+        kind: fn(String) -> SettingsTarget,
+    ) -> ClientResult<BTreeSet<String>> {
+        let (resource_type, _) = kind(String::new()).resource();
+        let request = ListConfigResourcesRequest::default().with_resource_types(vec![resource_type]);
         let response =
-            self.send_admin_request(&request, "listing groups", |it| vec![(it.error_code, &None)]).await?;
+            self.send_admin_request(&request, "listing settings", |it| vec![(it.error_code, &None)]).await?;
         Ok(response.config_resources.iter().map(|it| it.resource_name.to_string()).collect())
     }
 

@@ -200,6 +200,10 @@ pub fn check_error_code(
             ("is not a name that can be used", "use up to 249 letters, digits, `.`, `_` and `-`")
         }
         GroupIdNotFound => ("does not exist", "see `ottla group list`"),
+        InvalidRecordState => (
+            "came after the locks had expired",
+            "read faster, or raise the group's share.record.lock.duration.ms",
+        ),
         NonEmptyGroup => ("has members", "stop its consumers first"),
         ClusterAuthorizationFailed
             if broker_message.as_ref().is_some_and(|it| it.contains("super.users")) =>

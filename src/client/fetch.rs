@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
+use bytes::Bytes;
 use futures_util::future::try_join_all;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
@@ -101,6 +102,11 @@ impl<'a> Fetcher<'a> {
 }
 
 impl FetchedPartition {
+    /// Wraps batches that came in another kind of response.
+    pub(super) fn of_batches(partition: PartitionKey, batches: Bytes) -> Self {
+        Self { partition, data: PartitionData::default().with_records(Some(batches)) }
+    }
+
     pub fn is_out_of_range(&self) -> bool {
         self.data.error_code == ErrorCode::OffsetOutOfRange.code()
     }

@@ -16,10 +16,10 @@ use crate::group::{LAST_REBALANCE_TAG, LastRebalance};
 use crate::protocol::wire::{Malformed, Reader};
 use crate::protocol::{ErrorCode, Wire, text};
 
-/// A group, as DescribeGroups or ConsumerGroupDescribe reports it.
+/// A group of any type, as its coordinator describes it.
 #[derive(Debug)]
 pub struct GroupDescription {
-    /// The group's type: `classic`, or `consumer` for the KIP-848 protocol.
+    /// The group's type: `classic`, `consumer` for the KIP-848 protocol, `share` or `streams`.
     pub group_type: &'static str,
     pub state: String,
     /// The assignor's name. It is empty for a classic group that has no members.
@@ -38,6 +38,30 @@ pub struct MemberDescription {
     pub client_id: String,
     pub host: String,
     pub assignment: Vec<PartitionKey>,
+    /// Only a member of a streams group has these.
+    pub tasks: Option<MemberTasks>,
+}
+
+/// The tasks of a streams group's member, named as Kafka Streams names them: `0_3` is partition 3 of
+/// subtopology 0.
+#[derive(Debug)]
+pub struct MemberTasks {
+    pub active: Vec<String>,
+    pub standby: Vec<String>,
+}
+
+/// Gives `None` for the errors that mean "no such group of this type", also from a broker that lacks the type.
+pub(super) fn unless_absent(
+    described: ClientResult<GroupDescription>,
+) -> ClientResult<Option<GroupDescription>> {
+    match described {
+        Err(error)
+            if matches!(error.code, Some(ErrorCode::GroupIdNotFound | ErrorCode::UnsupportedVersion)) =>
+        {
+            Ok(None)
+        }
+        described => described.map(Some),
+    }
 }
 
 /// Decodes a classic consumer's assignment (ConsumerProtocolAssignment), and ignores its user data.
@@ -81,7 +105,7 @@ impl ClusterClient {
 
     /// Sends `request` to the group's coordinator and passes the response to `read`. After a retriable error,
     /// from the request or from `read`, it finds the coordinator again and retries.
-    async fn send_to_coordinator<R: ClientRequest, T>(
+    pub(super) async fn send_to_coordinator<R: ClientRequest, T>(
         &self,
         group: &str,
         request: &R,
@@ -106,8 +130,19 @@ impl ClusterClient {
         self.retry(list).await
     }
 
-    /// Describes a group of either type. Returns `None` if the group does not exist.
+    /// Describes a group of any type. Returns `None` if the group does not exist.
     pub async fn describe_group(&self, group: &str) -> ClientResult<Option<GroupDescription>> {
+        if let Some(described) = self.describe_consumer_group(group).await? {
+            return Ok(Some(described));
+        }
+        match self.describe_share_group(group).await? {
+            None => self.describe_streams_group(group).await,
+            described => Ok(described),
+        }
+    }
+
+    /// Describes a classic or a KIP-848 group. Returns `None` if there is no such group.
+    pub async fn describe_consumer_group(&self, group: &str) -> ClientResult<Option<GroupDescription>> {
         let request = ConsumerGroupDescribeRequest::default()
             .with_group_ids(vec![text(group)])
             .with_unknown_tagged_field(LAST_REBALANCE_TAG, Bytes::new());
@@ -126,6 +161,7 @@ impl ClusterClient {
                     client_id: member.client_id.to_string(),
                     host: member.client_host.to_string(),
                     assignment,
+                    tasks: None,
                 }
             });
             Ok(GroupDescription {
@@ -137,11 +173,8 @@ impl ClusterClient {
                 last_rebalance: read_last_rebalance(&description.unknown_tagged_fields),
             })
         });
-        match described.await {
-            Err(error)
-                if matches!(error.code, Some(ErrorCode::GroupIdNotFound | ErrorCode::UnsupportedVersion)) => {
-            }
-            described => return described.map(Some),
+        if let Some(described) = unless_absent(described.await)? {
+            return Ok(Some(described));
         }
         // The group does not use the KIP-848 protocol, or the broker lacks that API. Try it as a classic
         // group.
@@ -161,6 +194,7 @@ impl ClusterClient {
                     client_id: member.client_id.to_string(),
                     host: member.client_host.to_string(),
                     assignment,
+                    tasks: None,
                 }
             });
             Ok((&*description.group_state != "Dead").then(|| GroupDescription {

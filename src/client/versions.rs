@@ -6,6 +6,11 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
+use crate::protocol::declared::share::{
+    DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest,
+};
+use crate::protocol::declared::streams::StreamsGroupDescribeRequest;
+
 /// A request that this client can send.
 pub trait ClientRequest: Request {
     /// The name of the request's type, for error messages.
@@ -69,4 +74,11 @@ spoken! {
     ConsumerGroupDescribeRequest 0..=0,
     ListConfigResourcesRequest 1..=1,
     DescribeTopicPartitionsRequest 0..=0,
+    ShareGroupHeartbeatRequest 1..=1,
+    ShareGroupDescribeRequest 1..=1,
+    ShareFetchRequest 2..=2,
+    ShareAcknowledgeRequest 2..=2,
+    DescribeShareGroupOffsetsRequest 0..=1,
+    AlterShareGroupOffsetsRequest 0..=0,
+    StreamsGroupDescribeRequest 0..=1,
 }

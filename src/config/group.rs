@@ -75,7 +75,7 @@ settings! {
     }
     others {
         /// The assignor of a streams group. There is one.
-        "streams.assignor.name", Choice(&["sticky"]), "";
+        "streams.assignor.name", Choice(&["sticky"]), "sticky";
     }
 }
 

@@ -203,10 +203,21 @@ impl ConfigLayers<'_> {
     }
 
     pub fn describe_group(&self, overrides: &ConfigValues) -> Vec<DescribedConfig> {
-        GroupConfig::SETTINGS
-            .iter()
-            .map(|setting| self.describe(setting, overrides, ConfigSource::DynamicGroup))
-            .collect()
+        let describe = |setting: &'static Setting| {
+            let mut described = self.describe(setting, overrides, ConfigSource::DynamicGroup);
+            // As in Kafka, a setting that no broker setting stands behind has its own default as a synonym.
+            if setting.fallback.is_none() {
+                let default = setting.default.unwrap_or_default().to_owned();
+                described.value.get_or_insert_with(|| default.clone());
+                described.synonyms.push(Synonym {
+                    name: setting.name.into(),
+                    value: default,
+                    source: ConfigSource::Default,
+                });
+            }
+            described
+        };
+        GroupConfig::SETTINGS.iter().map(describe).collect()
     }
 
     /// Describes every setting of a subscription to clients' metrics.

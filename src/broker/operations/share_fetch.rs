@@ -109,7 +109,7 @@ impl RequestContext {
         for (key, applied) in pending {
             let committed = match applied {
                 Ok(Some((share, version))) => {
-                    share.await_stored(version, deadline).await.map_err(explain_lost_write)
+                    share.await_acknowledged(version, deadline).await.map_err(explain_lost_write)
                 }
                 not_pending => not_pending.map(drop),
             };

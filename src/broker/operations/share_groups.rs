@@ -52,8 +52,8 @@ impl RequestContext {
         let (server, [read, describe_topic]) = self.begin(SHARE_GROUP_HEARTBEAT);
         check_serves(&server.view().image, Feature::SHARE)?;
         self.authorize(read, group_id)?;
-        heartbeat.topics.iter().flatten().try_for_each(|topic| self.authorize(describe_topic, topic))?;
         validation?;
+        heartbeat.topics.iter().flatten().try_for_each(|topic| self.authorize(describe_topic, topic))?;
         let shard = server.groups.shard_for(group_id)?;
         let group_id = group_id.to_owned();
         shard.run(move |shard, step| shard.share_group_heartbeat(step, &group_id, heartbeat)).await?

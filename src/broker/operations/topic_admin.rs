@@ -226,13 +226,14 @@ impl RequestContext {
                     result: Err(error),
                 },
                 Err(error) => {
-                    // The one error for a topic that was named both ways carries both its name and its id.
+                    // The error for a topic that was named both ways, or is over the quota, has its name and its id.
+                    let is_throttled = error.code == ErrorCode::ThrottlingQuotaExceeded;
                     let known = topic.name.and_then(|name| {
                         image.topics.get(name).filter(|_| self.is_authorized(describe, name))
                     });
-                    let also_by_id = known
-                        .map(|known| known.id)
-                        .filter(|id| requested.contains(&TopicToDelete { name: None, id: *id }));
+                    let also_by_id = known.map(|known| known.id).filter(|id| {
+                        is_throttled || requested.contains(&TopicToDelete { name: None, id: *id })
+                    });
                     DeletedTopic {
                         position,
                         name: None,

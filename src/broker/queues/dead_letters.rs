@@ -176,7 +176,7 @@ impl ShareManager {
         broker.check_dead_letter_topic(topic)?;
         let Some(found) = view.image.topics.get(topic) else {
             let remedy =
-                format!("run `ottla topic create {topic} --set errors.deadletterqueue.group.enable=true`");
+                format!("run `ottla topic create {topic} --config errors.deadletterqueue.group.enable=true`");
             if broker.creates_dead_letter_topics {
                 let created = self.dead_letters.auto_create.create_dead_letter_topic(topic).await;
                 created.map_err(|error| {

@@ -3,6 +3,7 @@
 //! Every change to the window goes through [`SharePartition::with_window`], which wakes whoever must act on it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -31,6 +32,8 @@ pub(in crate::broker) struct SharePartition {
     /// The last version that the coordinator has committed. An error means that this share-partition is retired:
     /// its locks are void, and another one must be loaded.
     stored: watch::Sender<Result<u64, ErrorCode>>,
+    /// The same version, which is still known after retirement.
+    last_stored: AtomicU64,
     config: Arc<Config>,
     metadata_cache: Arc<MetadataCache>,
     inner: Mutex<Inner>,
@@ -85,6 +88,7 @@ impl SharePartition {
             has_new_deadline: Notify::new(),
             has_dead_letters: Notify::new(),
             stored: watch::Sender::new(Ok(0)),
+            last_stored: AtomicU64::new(0),
             config: manager.config.clone(),
             metadata_cache: manager.metadata_cache.clone(),
             inner: Mutex::new(Inner { loaded: None, forced_writes: 0, sessions: 0, settings: None, memory }),
@@ -182,6 +186,17 @@ impl SharePartition {
         committed.expect("the sender is borrowed").map(drop)
     }
 
+    /// As [`Self::await_stored`], but it also succeeds if the share-partition has retired since the commit. One does so
+    /// as soon as the acknowledgements that close its last session are stored.
+    pub async fn await_acknowledged(
+        &self,
+        version: u64,
+        deadline: tokio::time::Instant,
+    ) -> Result<(), ErrorCode> {
+        let outcome = self.await_stored(version, deadline).await;
+        if self.last_stored.load(Ordering::Acquire) >= version { Ok(()) } else { outcome }
+    }
+
     /// Starts to serve the loaded progress. What it says about offsets from `log_end_offset` on is dropped: the log
     /// has lost those records, or never had them, and the ones that take their offsets must be delivered.
     pub(super) fn set_loaded(
@@ -206,6 +221,7 @@ impl SharePartition {
     }
 
     pub(super) fn set_stored(&self, version: u64) {
+        self.last_stored.store(version, Ordering::Release);
         self.stored.send_modify(|stored| *stored = stored.map(|_| version));
     }
 

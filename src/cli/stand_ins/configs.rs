@@ -1,4 +1,4 @@
-//! `kafka-configs`, and its part for the settings of topics, brokers and groups.
+//! `kafka-configs`, and its part for the settings of topics, brokers, groups and subscriptions to clients' metrics.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,12 +13,14 @@ use crate::client::{ClusterClient, SettingsTarget, topic_name};
 use crate::config::{ClientConfig, ConfigSource};
 
 /// Kafka's entity types, each with the option that is short for it and a name.
-const ENTITY_TYPES: [(&str, &str); 5] = [
+const ENTITY_TYPES: [(&str, &str); 7] = [
     ("topics", "topic"),
     ("brokers", "broker"),
     ("groups", "group"),
     ("clients", "client"),
     ("users", "user"),
+    ("ips", "ip"),
+    ("client-metrics", "client-metrics"),
 ];
 /// The names of DescribeConfigs' sources, from the code 1 on.
 const SOURCES: [&str; 8] = [
@@ -101,8 +103,12 @@ impl Args for Entities {
 }
 
 /// The entity types that have a default, each with the option that is short for it.
-const DEFAULT_FLAGS: [(&str, &str); 3] =
-    [("broker", "broker-defaults"), ("client", "client-defaults"), ("user", "user-defaults")];
+const DEFAULT_FLAGS: [(&str, &str); 4] = [
+    ("broker", "broker-defaults"),
+    ("client", "client-defaults"),
+    ("user", "user-defaults"),
+    ("ip", "ip-defaults"),
+];
 
 impl FromArgMatches for Entities {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
@@ -172,8 +178,10 @@ impl Configs {
         }
         self.connect.run(async |cluster, output| {
             match (*kind, self.alter) {
-                ("user" | "client", false) => return user_configs::describe(cluster, output, entities).await,
-                ("user" | "client", true) => user_configs::alter(cluster, entities, changes).await?,
+                ("user" | "client" | "ip", false) => {
+                    return user_configs::describe(cluster, output, entities).await;
+                }
+                ("user" | "client" | "ip", true) => user_configs::alter(cluster, entities, changes).await?,
                 (_, false) => return self.describe(cluster, output, kind, name).await,
                 (_, true) => {
                     let changes: Vec<_> =
@@ -181,6 +189,7 @@ impl Configs {
                     cluster.alter_target_settings(&target(kind, name)?, &changes, false).await?;
                 }
             }
+            let kind = singular(kind);
             match name {
                 EntityName::Named(name) => {
                     output.line(format_args!("Completed updating config for {kind} {name}."))
@@ -199,12 +208,16 @@ impl Configs {
         kind: &str,
         wanted: &EntityName,
     ) -> CliResult {
+        let noun = singular(kind);
         let metadata = cluster.all_metadata().await?;
         let existing: Vec<String> = match kind {
             "topic" => metadata.topics.iter().map(|topic| topic_name(topic).into()).collect(),
             "broker" => metadata.brokers.iter().map(|broker| broker.node_id.0.to_string()).collect(),
+            "client-metrics" => {
+                Vec::from_iter(cluster.names_with_settings(SettingsTarget::ClientMetrics).await?)
+            }
             _ => {
-                let mut groups = cluster.groups_with_settings().await?;
+                let mut groups = cluster.names_with_settings(SettingsTarget::Group).await?;
                 groups.extend(cluster.list_groups().await?.iter().map(|group| group.group_id.to_string()));
                 groups.into_iter().collect()
             }
@@ -220,7 +233,7 @@ impl Configs {
             && !existing.contains(name)
         {
             return output
-                .line(format_args!("The {kind} '{name}' doesn't exist and doesn't have dynamic config."));
+                .line(format_args!("The {noun} '{name}' doesn't exist and doesn't have dynamic config."));
         }
         for name in names {
             let target = target(kind, &name)?;
@@ -229,12 +242,13 @@ impl Configs {
                 SettingsTarget::Broker(_) => ConfigSource::DynamicBroker,
                 SettingsTarget::Cluster => ConfigSource::DynamicDefaultBroker,
                 SettingsTarget::Group(_) => ConfigSource::DynamicGroup,
+                SettingsTarget::ClientMetrics(_) => ConfigSource::DynamicClientMetrics,
             };
             let is_own = |setting: &DescribeConfigsResourceResult| setting.config_source == own_source as i8;
             let settings = cluster.describe_target_settings(&target).await?;
             output.line(match name {
-                EntityName::Named(name) if self.all => format!("All configs for {kind} {name} are:"),
-                EntityName::Named(name) => format!("Dynamic configs for {kind} {name} are:"),
+                EntityName::Named(name) if self.all => format!("All configs for {noun} {name} are:"),
+                EntityName::Named(name) => format!("Dynamic configs for {noun} {name} are:"),
                 _ => "Default configs for brokers in the cluster are:".into(),
             })?;
             settings
@@ -246,10 +260,16 @@ impl Configs {
     }
 }
 
+/// The option for one subscription is in the plural, but Kafka's tool speaks of a client-metric.
+fn singular(kind: &str) -> &str {
+    kind.trim_end_matches('s')
+}
+
 fn target(kind: &str, name: &EntityName) -> Result<SettingsTarget, String> {
     match (kind, name) {
         ("topic", EntityName::Named(name)) => Ok(SettingsTarget::Topic(name.clone())),
         ("group", EntityName::Named(name)) => Ok(SettingsTarget::Group(name.clone())),
+        ("client-metrics", EntityName::Named(name)) => Ok(SettingsTarget::ClientMetrics(name.clone())),
         ("broker", EntityName::Named(id)) => {
             id.parse().map(SettingsTarget::Broker).map_err(|_| format!("{id:?} is not a broker's id"))
         }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use clap::{ArgGroup, Args};
+use kafka_protocol::messages::list_groups_response::ListedGroup;
 
 use super::connection::ToolConnection;
 use super::offset_reset::{self, Scenario};
@@ -74,6 +75,13 @@ pub struct ConsumerGroups {
     connect: ToolConnection,
 }
 
+/// Kafka's tool leaves out share groups, streams groups and those of Kafka Connect.
+async fn list_consumer_groups(cluster: &ClusterClient) -> CliResult<Vec<ListedGroup>> {
+    let mut groups = cluster.list_groups().await?;
+    groups.retain(|it| ["", "consumer"].contains(&it.protocol_type.as_str()));
+    Ok(groups)
+}
+
 impl ConsumerGroups {
     pub fn run(self) -> CliResult {
         let mut destination = self.connect.destination()?;
@@ -84,7 +92,7 @@ impl ConsumerGroups {
             }
             let mut groups = BTreeSet::from_iter(self.group.iter().cloned());
             if self.all_groups {
-                groups.extend(cluster.list_groups().await?.iter().map(|it| it.group_id.to_string()));
+                groups.extend(list_consumer_groups(cluster).await?.iter().map(|it| it.group_id.to_string()));
             }
             if self.delete {
                 delete(cluster, output, &groups).await
@@ -102,11 +110,9 @@ impl ConsumerGroups {
                 .as_ref()
                 .is_none_or(|all| all.is_empty() || all.iter().any(|it| it.eq_ignore_ascii_case(own)))
         };
-        let mut groups = cluster.list_groups().await?;
+        let mut groups = list_consumer_groups(cluster).await?;
         groups.retain(|it| {
-            ["", "consumer"].contains(&it.protocol_type.as_str())
-                && is_chosen(&self.state, &it.group_state)
-                && is_chosen(&self.group_type, &it.group_type)
+            is_chosen(&self.state, &it.group_state) && is_chosen(&self.group_type, &it.group_type)
         });
         if self.state.is_none() && self.group_type.is_none() {
             return groups.iter().try_for_each(|group| output.line(group.group_id.as_str()));
@@ -134,7 +140,7 @@ impl ConsumerGroups {
         groups: &BTreeSet<String>,
     ) -> CliResult {
         for name in groups {
-            let Some(group) = cluster.describe_group(name).await? else {
+            let Some(group) = cluster.describe_consumer_group(name).await? else {
                 let exception = format!("{EXCEPTIONS}.GroupIdNotFoundException: Group {name} not found.");
                 output.line("")?;
                 output.line(format_args!(
@@ -173,7 +179,8 @@ impl ConsumerGroups {
         }
         let mut table = Table::new(&[("GROUP", 15), ("TOPIC", 15), ("PARTITION", 10), ("NEW-OFFSET", 0)]);
         for name in groups {
-            if let Some(group) = cluster.describe_group(name).await?.filter(|it| it.state != "Empty") {
+            if let Some(group) = cluster.describe_consumer_group(name).await?.filter(|it| it.state != "Empty")
+            {
                 output.line("")?;
                 output.line(format_args!(
                     "Error: Assignments can only be reset if the group '{name}' is inactive, but the current \

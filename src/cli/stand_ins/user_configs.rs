@@ -1,4 +1,4 @@
-//! The part of `kafka-configs` for users and client ids, which have quotas and SCRAM credentials.
+//! The part of `kafka-configs` for the quotas of users, client ids and addresses, and for SCRAM credentials.
 
 use std::collections::BTreeMap;
 
@@ -16,8 +16,8 @@ use crate::types::ScramMechanism;
 
 type Entities = [(&'static str, EntityName)];
 
-fn quota_type(kind: &str) -> &'static str {
-    if kind == "user" { "user" } else { "client-id" }
+fn quota_type(kind: &str) -> &str {
+    if kind == "client" { "client-id" } else { kind }
 }
 
 /// Leaves out an entity type of which all are meant.
@@ -106,16 +106,16 @@ pub(super) async fn describe(
         {
             continue;
         }
-        let parts = [("user", "user-principal"), ("client-id", "client-id")].into_iter().filter_map(
-            |(kind, label)| {
+        let parts = [("user", "user-principal"), ("client-id", "client-id"), ("ip", "ip")]
+            .into_iter()
+            .filter_map(|(kind, label)| {
                 Some(
                     owner
                         .get(kind)?
                         .as_ref()
                         .map_or(format!("the default {label}"), |name| format!("{label} '{name}'")),
                 )
-            },
-        );
+            });
         let quotas = quotas.iter().map(|(name, value)| format!("{name}={}", java_double(*value)));
         let parts = Vec::from_iter(parts).join(", ");
         output.line(format_args!("Quota configs for {parts} are {}", Vec::from_iter(quotas).join(", ")))?;

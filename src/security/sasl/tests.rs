@@ -104,7 +104,7 @@ async fn a_stored_password_replaces_a_declared_one_and_an_unknown_user_looks_kno
             scram::client_final_message(ScramMechanism::Sha256, &greeting, &challenge, salt)?;
         let (message, step) = exchange.evaluate(proof.as_bytes(), image, None).await?;
         Ok(message == expected
-            && matches!(step, SaslStep::Authenticated { user: found, lasts: None } if found == user))
+            && matches!(step, SaslStep::Authenticated { user: found, lasts: None, .. } if found == user))
     };
     assert_eq!(authenticate(&image, "ann", "declared").await, Ok(true));
     assert_eq!(authenticate(&image, "nobody", "declared").await, Err(WRONG_PASSWORD));

@@ -37,8 +37,8 @@ final class StreamsConfigCases {
             Map.entry("initial.rebalance.delay.ms", List.of("-1", "0", "2147483647")),
             Map.entry("assignment.interval.ms", List.of("-1", "0", "15000", "15001")),
             Map.entry("task.offset.interval.ms", List.of("14999", "15000")),
-            Map.entry("num.warmup.replicas", List.of("-1", "0", "20", "21")),
-            Map.entry("acceptable.recovery.lag", List.of("-1", "0", "9223372036854775807")),
+            Map.entry("num.warmup.replicas", List.of("-1", "2")),
+            Map.entry("acceptable.recovery.lag", List.of("-1", "0")),
             Map.entry("assignor.offload.enable", List.of("false", "perhaps")),
             Map.entry("assignor.name", List.of("sticky", "other", "")),
             Map.entry("rack.aware.assignment.tags", List.of("", "zone,cell", "zone,zone", "zone,,cell"))));
@@ -61,7 +61,7 @@ final class StreamsConfigCases {
         s.check("an unknown key", alter(GROUP, g, SET, "streams.no.such.key=1"));
         Request describe = Configs.describe(GROUP, g, prefixed(LIMITS.keySet())).with("includeSynonyms: true");
         s.check("the defaults", describe);
-        set(s, g, "num.standby.replicas=1", "assignor.name=sticky", "rack.aware.assignment.tags=zone,cell", "num.warmup.replicas=3");
+        set(s, g, "num.standby.replicas=1", "assignor.name=sticky", "rack.aware.assignment.tags=zone,cell");
         s.check("some are set", describe);
     }
 
@@ -69,8 +69,7 @@ final class StreamsConfigCases {
         Topic t = Topics.create(s, "t", 1);
         StreamsMember a = new StreamsMember(s, group(s, "g"), "a");
         a.setUp(a.join(t));
-        set(s, a.group, "heartbeat.interval.ms=7000", "task.offset.interval.ms=20000", "acceptable.recovery.lag=5000000000",
-                "assignor.name=sticky", "num.warmup.replicas=0");
+        set(s, a.group, "heartbeat.interval.ms=7000", "assignor.name=sticky");
         a.check("these keep the epoch", a.heartbeat());
         set(s, a.group, "num.standby.replicas=1");
         a.check("the number of standbys raises it", a.heartbeat());

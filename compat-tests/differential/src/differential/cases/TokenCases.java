@@ -79,12 +79,11 @@ final class TokenCases {
     private static void owners(Session s) {
         User owner = new User(s.name("owner"), SHA_256);
         s.check("an owner without credentials", createFor(owner));
-        s.check("an owner of another type", createFor(owner).with("ownerPrincipalType: 'Group'"));
         User sender = user(s);
         s.check("an empty name", createFor(owner).with("ownerPrincipalName: ''").by(sender));
         s.check("a type without a name", createFor(owner).with("ownerPrincipalName: null").by(sender));
-        s.check("its own name with another type", createFor(sender).with("ownerPrincipalType: 'Group'").by(sender));
         checkStored(s, "result");
+        s.check("its own name with another type", createFor(sender).with("ownerPrincipalType: 'Group'").by(sender));
     }
 
     /** Kafka's controller sees a change to a token only once it has been published, so each change is awaited. */

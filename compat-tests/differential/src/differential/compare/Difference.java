@@ -47,7 +47,7 @@ public record Difference(Step step, String path, String kafka, String ottla, Str
         kafka.fieldNames().forEachRemaining(fields::add);
         ottla.fieldNames().forEachRemaining(fields::add);
         // Wording is each broker's own.
-        fields.removeAll(Set.of("errorMessage", "batchIndexErrorMessage", "statusDetail"));
+        fields.removeAll(Set.of("errorMessage", "acknowledgeErrorMessage", "batchIndexErrorMessage", "statusDetail"));
         for (String field : fields) {
             String child = path.isEmpty() || field.startsWith("[") ? path + field : path + "." + field;
             String messages = field.equals("errorCode") ? message("Kafka", kafka) + message("ottla", ottla) : "";
