@@ -27,6 +27,8 @@ pub struct DecodedRecord {
     pub is_transactional: bool,
     /// Set if the record is a transaction marker.
     pub marker: Option<TransactionResult>,
+    /// In a dead letter, where its record was, as `TOPIC-PARTITION-OFFSET`.
+    pub dead_letter_for: Option<String>,
 }
 
 /// A batch of `records`, all with the current time as their timestamp.
@@ -52,12 +54,18 @@ pub fn decode_records(batch: &RecordBatch) -> Vec<DecodedRecord> {
     for record in body.records() {
         let record = record.unwrap();
         let key = to_text(record.key.unwrap_or_default());
+        let header = |name: &str| {
+            let name = format!("__dlq.errors.{name}");
+            record.each_header().find(|(key, _)| *key == name.as_bytes())?.1.map(to_text)
+        };
+        let origin = || Some(format!("{}-{}-{}", header("topic")?, header("partition")?, header("offset")?));
         decoded.push(DecodedRecord {
             offset: record.offset,
             leader_epoch: batch.header.leader_epoch,
             contents: KeyValue { key, value: record.value.map(to_text) },
             is_transactional: batch.header.is_transactional(),
             marker,
+            dead_letter_for: record.each_header().next().and_then(|_| origin()),
         });
     }
     decoded

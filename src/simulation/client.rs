@@ -313,11 +313,20 @@ impl SimClient {
 
     /// Sets or deletes a dynamic default for all brokers, and retries until that has succeeded.
     pub async fn set_cluster_default(&mut self, name: &str, value: Option<&str>) {
+        self.alter_config(AlterConfigsResource::default().with_resource_type(4), name, value).await;
+    }
+
+    pub async fn set_group_setting(&mut self, group_id: &str, name: &str, value: &str) {
+        let group = AlterConfigsResource::default().with_resource_type(32).with_resource_name(text(group_id));
+        self.alter_config(group, name, Some(value)).await;
+    }
+
+    async fn alter_config(&mut self, resource: AlterConfigsResource, name: &str, value: Option<&str>) {
         let change = AlterableConfig::default()
             .with_name(text(name))
             .with_config_operation(value.is_none().into())
             .with_value(value.map(text));
-        let resource = AlterConfigsResource::default().with_resource_type(4).with_configs(vec![change]);
+        let resource = resource.with_configs(vec![change]);
         let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
         let altered = self.retry(async |client| {
             to_result(

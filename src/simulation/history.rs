@@ -11,6 +11,7 @@ use super::batches::{DecodedRecord, KeyValue};
 use super::rack_consumer::ServedFetch;
 use super::topics::PartitionId;
 use crate::protocol::ErrorCode;
+use crate::share::AcknowledgeType;
 use crate::types::{LeaderEpoch, Offset};
 
 /// Begins each key that the `acks=all` producers use only once, so that compaction never removes its record.
@@ -29,6 +30,7 @@ pub struct History {
     pub groups: BTreeMap<GroupProtocol, GroupHistory>,
     /// What the one consumer with a rack got of each partition, in order.
     pub rack_fetches: BTreeMap<PartitionId, Vec<ServedFetch>>,
+    pub queue_deliveries: Vec<QueueDelivery>,
 }
 
 impl History {
@@ -60,6 +62,32 @@ pub struct ReplicatedDeletion {
     pub low_watermark: Offset,
     /// The epoch of the leader that acknowledged the request.
     pub leader_epoch: LeaderEpoch,
+}
+
+/// One offset that a worker of the share group acquired.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct QueueDelivery {
+    pub partition: PartitionId,
+    pub offset: Offset,
+    /// `None` for a transaction marker, or an offset that compaction has emptied.
+    pub record: Option<DecodedRecord>,
+    pub delivery_count: i16,
+    pub requested_at: Duration,
+    pub received_at: Duration,
+    pub acknowledgement: QueueAcknowledgement,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct QueueAcknowledgement {
+    pub kind: AcknowledgeType,
+    pub sent_at: Duration,
+    /// `None` if an error came, or no response. The acknowledgement may still have taken effect.
+    pub confirmed_at: Option<Duration>,
+}
+
+impl QueueAcknowledgement {
+    pub const UNSENT: Self =
+        Self { kind: AcknowledgeType::Release, sent_at: Duration::MAX, confirmed_at: None };
 }
 
 /// A rebalance protocol. A run has one consumer group for each.

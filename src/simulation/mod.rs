@@ -61,6 +61,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("group.consumer.session.timeout.ms", "4000"),
     ("group.consumer.min.heartbeat.interval.ms", "500"),
     ("group.consumer.heartbeat.interval.ms", "500"),
+    ("group.share.min.record.lock.duration.ms", "1000"),
 ];
 
 /// The result of a run that has passed the audit.
@@ -177,4 +178,9 @@ fn a_follower_that_serves_uncommitted_records_is_caught() {
 #[test]
 fn trusting_a_replica_that_crashed_is_caught() {
     assert_caught(Bug::TrustUncleanReplicas, run);
+}
+
+#[test]
+fn an_earlier_leader_that_writes_a_share_groups_progress_is_caught() {
+    assert_caught(Bug::AcceptShareStateFromAnyLeader, run);
 }

@@ -24,6 +24,16 @@ pub const RETENTION_MS: i64 = 6000;
 /// above zero therefore proves that retention has run.
 pub const DELETE_RECORDS_PARTITION: PartitionId = PartitionId { topic: EXPIRING, index: 0 };
 
+/// The partitions that the share group reads: one of each topic.
+pub const QUEUE_PARTITIONS: [PartitionId; 4] = [
+    PartitionId { topic: THREE_REPLICAS, index: 0 },
+    PartitionId { topic: TWO_REPLICAS, index: 1 },
+    PartitionId { topic: COMPACTED, index: 0 },
+    DELETE_RECORDS_PARTITION,
+];
+/// The only partition of the share group's dead-letter topic.
+pub const DEAD_LETTERS: PartitionId = PartitionId { topic: "dlq.queue", index: 0 };
+
 /// A topic's name and a partition's index. Unlike `TopicPartition`, it is `Copy` and can be a constant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PartitionId {

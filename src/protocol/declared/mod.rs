@@ -3,12 +3,14 @@
 //!
 //! A structure is declared once, with [`declare!`]. Its type, encoder, decoder and shape all come from that.
 //! Every declared version is flexible (KIP-482). The decoder allocates only for elements that it has read.
-//! `compat-tests/schemas` holds each declaration to the schema in Kafka's jar, so the fields have Kafka's
+//! `compat-tests/schemas/run` holds each declaration to the schema in Kafka's jar, so the fields have Kafka's
 //! names.
 
 mod field;
 pub mod group_records;
 pub mod newest;
+#[cfg(test)]
+mod schemas;
 pub mod share;
 pub mod streams;
 

@@ -7,6 +7,7 @@
 mod compaction;
 mod follower_reads;
 mod groups;
+mod queue;
 mod replica;
 mod retention;
 mod transactions;
@@ -18,7 +19,7 @@ use self::replica::{RecordsByOffset, log_start_offset};
 use super::cluster::SimCluster;
 use super::history::{History, UNIQUE_KEY_PREFIX};
 use super::progress::Progress;
-use super::topics::{COMPACTED, EXPIRING, PartitionId, TOPICS, partitions_of};
+use super::topics::{COMPACTED, DEAD_LETTERS, EXPIRING, PartitionId, TOPICS, partitions_of};
 use crate::config::REASSIGNMENT_RATE;
 use crate::types::{Id, Offset};
 
@@ -89,6 +90,9 @@ impl Audit {
         follower_reads::check_fetches(&self.committed, history, &mut self.progress);
         for (protocol, group) in &history.groups {
             groups::check_group(*protocol, group, &self.committed, &mut self.progress);
+        }
+        for letters in final_replicas(cluster, DEAD_LETTERS) {
+            queue::check_queue(&self.committed, &letters.records, history, &mut self.progress);
         }
         let refused_writes: usize = cluster.space_limits.values().map(|limit| limit.refused_writes()).sum();
         self.progress.count("a full disk refused a write", refused_writes);

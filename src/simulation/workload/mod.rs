@@ -4,6 +4,7 @@
 mod delete_records;
 mod groups;
 mod producers;
+mod queue_workers;
 mod rack_consumers;
 mod standalone_commits;
 mod transactions;
@@ -20,7 +21,7 @@ use tokio::time::{sleep, timeout};
 use super::client::SimClient;
 use super::cluster::SimCluster;
 use super::history::{GroupProtocol, History};
-use super::topics::{APPEND_ONLY_TOPICS, TOPICS, create_topics, partitions_of};
+use super::topics::{APPEND_ONLY_TOPICS, QUEUE_PARTITIONS, TOPICS, create_topics, partitions_of};
 use crate::platform::{Signal, sim};
 use crate::types::TopicId;
 
@@ -49,6 +50,8 @@ impl Workload {
     /// Creates the topics, and starts the clients. The cluster must be healthy.
     pub async fn start(cluster: &SimCluster) -> Self {
         let mut admin = cluster.client();
+        // Every broker then has the group's settings by the time that it has the topics.
+        queue_workers::prepare(&mut admin).await;
         create_topics(&mut admin).await;
         let has_topics = |cluster: &SimCluster| {
             let image = cluster.latest_image();
@@ -90,6 +93,16 @@ impl Workload {
                 )));
             }
         }
+        for partition in QUEUE_PARTITIONS {
+            for number in 0..queue_workers::WORKERS_PER_PARTITION {
+                group_members.push(spawn_local(queue_workers::run(
+                    state.clone(),
+                    cluster.client(),
+                    partition,
+                    number,
+                )));
+            }
+        }
         Self { state, clients, group_members, admin }
     }
 
@@ -108,6 +121,9 @@ impl Workload {
         }
 
         groups::await_settled(&self.state).await;
+        timeout(FINISH_TIMEOUT, queue_workers::await_drained(&self.admin))
+            .await
+            .expect("the share group is stuck");
         self.group_members.iter().for_each(JoinHandle::abort);
         for member in self.group_members {
             if let Err(error) = member.await
