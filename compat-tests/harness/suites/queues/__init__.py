@@ -10,6 +10,7 @@ from harness.suites.queues import (
     acknowledging,
     administration,
     dead_letters,
+    guide,
     kills,
     other_clients,
     planted,
@@ -19,7 +20,7 @@ from harness.suites.queues import (
 from harness.suites.queues.programs import JAVA_NEEDS, build_crowd
 from harness.suites.queues.remote import Remote
 from harness.suites.queues.site import SETTINGS, Site
-from harness.toolchain import require
+from harness.toolchain import kafka_classpath, require
 
 Scenario = Callable[[Site], None]
 
@@ -74,6 +75,7 @@ def checks() -> list[Check]:
     ]
     return [
         *on_shared_clusters,
+        Check("queues/guide", guide.follow, [kafka_classpath], ottla_only=True),
         Check("queues/checker", planted.small_histories),
         Check("queues/kills", kills.kills, [*JAVA_NEEDS, partial(require, "kcat")], seconds=600),
     ]
