@@ -10,6 +10,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use super::prelude::*;
 use crate::metadata::Feature;
 use crate::protocol::declared::newest::ApiVersionsRequestV5;
+use crate::types::ClusterLevel;
 
 pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape = shape!(software_name: STRING since 3, software_version: STRING since 3);
@@ -70,7 +71,11 @@ fn list_apis(call: &Call) -> ResponseAction {
     let served = call.all_apis.iter().filter(|api| api.is_offered(call.context.is_on_controller_listener()));
     let wants_telemetry = cluster.has_telemetry_subscriptions();
     let served = served.filter(|api| wants_telemetry || !api.is_for_telemetry());
-    let apis = served.map(|api| api_version_range(api.key, api.advertised_min(), *api.versions.end()));
+    let apis = served.map(|api| {
+        // The request is forwarded as it is, and the active controller may still run the first release.
+        let is_too_new = api.is(ApiKey::AddRaftVoter) && cluster.level() < ClusterLevel::CLIENT_METADATA;
+        api_version_range(api.key, api.advertised_min(), if is_too_new { 0 } else { *api.versions.end() })
+    });
     call.reply(
         ApiVersionsResponse::default()
             .with_api_keys(apis.collect())

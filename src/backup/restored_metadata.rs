@@ -47,9 +47,10 @@ pub fn metadata_records(manifest: &Manifest, node: NodeId) -> Result<Vec<Metadat
                 values.retain(|name, _| !is_about_topology(name) && !is_about_listeners(name));
                 records.push(MetadataRecord::Config(resource, values));
             }
-            MetadataRecord::Acl(..) | MetadataRecord::Credential(..) | MetadataRecord::Quotas(..) => {
-                records.push(record)
-            }
+            MetadataRecord::Acl(..)
+            | MetadataRecord::Credential(..)
+            | MetadataRecord::Quotas(..)
+            | MetadataRecord::DelegationToken(..) => records.push(record),
             _ => return Err("the backup has settings of an unknown kind; run a newer ottla".into()),
         }
     }

@@ -25,10 +25,20 @@ impl BrokerChannel {
     /// Makes one attempt to get a response from `node`. Returns `None` if that fails, or as soon as the
     /// broker is fenced. The request may then have taken effect or not.
     pub async fn call<R: Rpc>(&self, node: NodeId, request: &R) -> Option<R::Response> {
+        self.call_within(node, request, TIMEOUT).await
+    }
+
+    /// As [`Self::call`], for a request that may rightly take long.
+    pub async fn call_within<R: Rpc>(
+        &self,
+        node: NodeId,
+        request: &R,
+        timeout: Duration,
+    ) -> Option<R::Response> {
         let view = self.metadata_cache.view();
         let address = view.image.inter_broker_route(self.identity.node, node)?;
         let sender = SenderIdentity::of(&self.identity);
-        let call = self.node_client.call(address, view.image.cluster_id, &sender, request, TIMEOUT);
+        let call = self.node_client.call(address, view.image.cluster_id, &sender, request, timeout);
         tokio::select! {
             biased;
             response = call => response.ok(),

@@ -21,6 +21,8 @@ use crate::replication::{MetadataCache, log_error_code};
 use crate::storage::LogError;
 use crate::types::{Offset, TopicPartition};
 
+/// A read scans a whole partition, which may have many gigabytes.
+const READ_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const RETRY_BACKOFF: Duration = Duration::from_millis(100);
 /// After this many failed attempts at one partition, the log says so, once a minute.
 const QUIET_ATTEMPTS: u32 = 100;
@@ -98,10 +100,15 @@ impl GroupImporter {
             return Ok(());
         }
         let request = ReadImportedGroups { partition: partition.clone() };
-        let states = self
-            .channel
-            .call_leader(&partition.topic, partition.partition, request, |it| self.read(it))
-            .await??;
+        let states =
+            match view.leader(&partition.topic, partition.partition).ok_or(ErrorCode::LeaderNotAvailable)? {
+                leader if leader == view.node => self.read(request).await?,
+                leader => self
+                    .channel
+                    .call_within(leader, &request, READ_TIMEOUT)
+                    .await
+                    .ok_or(ErrorCode::NetworkException)??,
+            };
         let shards =
             view.image.topics.get(CONSUMER_OFFSETS).ok_or(ErrorCode::NotCoordinator)?.partitions.len();
         let mut by_shard = BTreeMap::<i32, GroupStates>::new();

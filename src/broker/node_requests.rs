@@ -13,7 +13,7 @@ use super::context::RequestContext;
 use super::controller_gateway::{Envelope, run_and_propagate};
 use super::group_import::{AdoptImportedGroups, ReadImportedGroups};
 use super::monitoring::MeasureLag;
-use super::queues::{ChangeShareState, RecheckShareState, WriteDeadLetters};
+use super::queues::{ChangeShareState, RecheckShareState, ResumeDeadLetters, WriteDeadLetters};
 use super::required_acls::ACT_AS_NODE;
 use super::server::BrokerServer;
 use super::transaction_markers::WriteTxnMarkers;
@@ -117,6 +117,12 @@ async fn serve_broker(
             Ok(())
         };
         incoming.respond_with(recheck).await
+    } else if incoming.is::<ResumeDeadLetters>() {
+        let resume = async |request| {
+            server.shares.resume_dead_letters(&request);
+            Ok(())
+        };
+        incoming.respond_with(resume).await
     } else if incoming.is::<WriteDeadLetters>() {
         incoming.respond_with(async |request| Ok(server.shares.append_dead_letters(request).await)).await
     } else if incoming.is::<ReadImportedGroups>() {

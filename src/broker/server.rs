@@ -212,6 +212,7 @@ impl BrokerServer {
             meter: meter.clone(),
         });
         spawn(group_importer.clone().run());
+        spawn(shares.clone().watch_dead_letters(groups.clone()));
         Ok(Arc::new(Self {
             client_runtime: Handle::current(),
             follower_sessions: FollowerSessions::new(&config, metadata_cache.clone(), throttles.clone()),

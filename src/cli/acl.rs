@@ -3,6 +3,7 @@
 //! A removal deletes exactly the ACLs that it has shown, and never a DENY entry unless `--deny` is given.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::fmt::Debug;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -20,7 +21,7 @@ use crate::security::{AclFilter, is_valid_acl_host};
 
 const COLUMNS: [&str; 7] =
     ["principal", "permission", "operation", "resource_type", "pattern", "name", "host"];
-const OPERATIONS: [&str; 11] = [
+const OPERATIONS: [&str; 13] = [
     "all",
     "read",
     "write",
@@ -32,6 +33,8 @@ const OPERATIONS: [&str; 11] = [
     "describe-configs",
     "alter-configs",
     "idempotent-write",
+    "create-tokens",
+    "describe-tokens",
 ];
 
 #[derive(Debug, Subcommand)]
@@ -46,7 +49,7 @@ pub enum AclCommand {
     #[command(mut_arg("user", |it| it.required(true)), mut_arg("operation", |it| it.required(true)))]
     #[command(group(
         ArgGroup::new("resource")
-            .args(["topic", "group", "transactional_id", "cluster"])
+            .args(["topic", "group", "transactional_id", "token_owner", "cluster"])
             .multiple(true)
             .required(true)
     ))]
@@ -80,6 +83,9 @@ pub struct AclOptions {
     /// A transactional id, or * for all; may be repeated
     #[arg(long, value_name = "ID")]
     transactional_id: Vec<String>,
+    /// A user whose delegation tokens may be created or described, or * for all; may be repeated
+    #[arg(long, value_name = "USER", value_parser = parse_token_owner)]
+    token_owner: Vec<String>,
     /// The cluster itself
     #[arg(long)]
     cluster: bool,
@@ -96,6 +102,10 @@ pub struct AclOptions {
 
 fn parse_operation(name: String) -> AclOperation {
     *AclOperation::EACH.iter().find(|it| kebab_case_name(it) == name).expect("each name is an operation's")
+}
+
+fn parse_token_owner(name: &str) -> Result<String, Infallible> {
+    Ok(if name == "*" || name.starts_with("User:") { name.into() } else { format!("User:{name}") })
 }
 
 fn parse_host(text: &str) -> Result<String, &'static str> {
@@ -250,6 +260,7 @@ impl AclOptions {
             (ResourceType::Topic, &self.topic),
             (ResourceType::Group, &self.group),
             (ResourceType::TransactionalId, &self.transactional_id),
+            (ResourceType::User, &self.token_owner),
         ];
         let named = lists.into_iter().flat_map(|(kind, names)| names.iter().map(move |name| (kind, &**name)));
         named.chain(self.cluster.then_some((ResourceType::Cluster, CLUSTER_NAME))).collect()

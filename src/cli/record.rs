@@ -64,7 +64,8 @@ pub fn from_json(
         match (&**name, value) {
             ("key", _) => record.key = bytes_from_json(value)?,
             ("value", _) => record.value = bytes_from_json(value)?,
-            ("topic" | "offset", _) | ("timestamp" | "headers" | "partition", Value::Null) => {}
+            ("topic" | "offset" | "delivery_count", _)
+            | ("timestamp" | "headers" | "partition", Value::Null) => {}
             ("timestamp", _) => record.timestamp = value.as_i64().ok_or_else(not_a_number)?,
             ("partition", _) if keeps_partition => {
                 record.partition =

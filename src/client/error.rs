@@ -234,9 +234,10 @@ pub fn check_error_code(
         InvalidConfig | InvalidPartitions | InvalidRequest | InvalidReplicaAssignment | PolicyViolation => {
             ("was refused", "mend that, and try again")
         }
-        InconsistentGroupProtocol => {
-            ("has members that are not consumers, or have no range assignor", "use another group")
-        }
+        InconsistentGroupProtocol => (
+            "is a group of another type, or has members without the range assignor",
+            "use another group, or --share if it is a share group",
+        ),
         RequestTimedOut if mentions("No active controller") => {
             ("needs the controller, and no controller is active within the broker's reach", see_check)
         }

@@ -206,6 +206,7 @@ fn the_documented_settings_are_the_tables() {
         ("Listener", SecuritySettings::SETTINGS),
         ("Topic", TopicConfig::SETTINGS),
         ("Group", GroupConfig::SETTINGS),
+        ("Client metrics subscription", SubscriptionConfig::SETTINGS),
     ] {
         let is_for_brokers = ["Broker", "Listener"].contains(&title);
         let column = if is_for_brokers { " Dynamic |" } else { " Broker's default |" };

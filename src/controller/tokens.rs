@@ -3,13 +3,19 @@
 use std::sync::Arc;
 
 use super::{Controller, Decider};
-use crate::metadata::{DelegationToken, MetadataRecord};
+use crate::metadata::{DelegationToken, MetadataRecord, token_bytes};
 use crate::platform::Now;
 use crate::protocol::{ApiError, ErrorCode};
 
 impl Decider<'_> {
-    /// Stores a new token, and returns its id.
+    /// Stores a new token, and returns its id. Any user may have tokens, so together they get only a quarter of
+    /// `max.metadata.bytes`, and cannot keep an administrator from adding an ACL.
     pub fn create_token(&mut self, token: DelegationToken) -> Result<String, ApiError> {
+        let bytes: usize = self.image.tokens.values().chain([&token]).map(token_bytes).sum();
+        if bytes > self.config.broker.max_metadata_bytes / 4 {
+            let why = "The delegation tokens would exceed a quarter of max.metadata.bytes.";
+            return Err(ApiError::new(ErrorCode::PolicyViolation, why));
+        }
         let id = self.ids.next_id().to_string();
         self.add_record_if_room(MetadataRecord::DelegationToken(id.clone(), Some(token))).map(|()| id)
     }

@@ -9,7 +9,7 @@ use super::TopicIdPartition;
 use super::record::open_value;
 use super::shard::GroupShard;
 use super::share::{ShareRecord, ShareState};
-use super::streams::StoredTopology;
+use super::streams::{StoredTopology, check_topology};
 use crate::config::CONSUMER_OFFSETS;
 use crate::coordinator::{CoordinatorStep, for_each_record};
 use crate::protocol::declared::group_records::{ShareSnapshotValue, ShareUpdateValue, StateBatch};
@@ -18,7 +18,7 @@ use crate::protocol::variants;
 use crate::protocol::wire::{Malformed, Reader};
 use crate::records::RecordBatch;
 use crate::share::{ShareSnapshot, StoredState};
-use crate::types::{Id, LeaderEpoch, Offset};
+use crate::types::Offset;
 
 // Kafka's record types in `__consumer_offsets`.
 const SHARE_GROUP_METADATA: i16 = 11;
@@ -143,8 +143,8 @@ fn to_snapshot(start_offset: i64, batches: &[StateBatch]) -> ShareSnapshot {
 }
 
 impl GroupShard {
-    /// Adds imported state to a group. Doing so twice changes nothing more. A group whose id has been taken for
-    /// another type, or that exceeds a limit, is left out with a warning.
+    /// Adds imported state to a group. Doing so twice changes nothing more. No limit applies, because the
+    /// state could not be had again. A group whose id has been taken for another type is left out with a warning.
     pub fn adopt_imported(
         &mut self,
         step: &mut CoordinatorStep<'_>,
@@ -154,7 +154,7 @@ impl GroupShard {
         let progress = match state {
             ImportedGroupState::StreamsGroup(topology) => {
                 return self.with_group(group_id, step, |group, context| {
-                    if group.may_become_streams_group() {
+                    if group.may_become_streams_group() && check_topology(&topology.topology).is_ok() {
                         group.create_streams_group(context, topology);
                     }
                 });
@@ -162,14 +162,13 @@ impl GroupShard {
             ImportedGroupState::ShareGroup => None,
             ImportedGroupState::ShareProgress(partition, snapshot) => Some((partition, snapshot)),
         };
-        let adopted = self.with_share_group(group_id, step, true, |mut group, context| {
-            let is_new = |partition: &TopicIdPartition| {
-                context.step.image.topic_by_id(partition.0).is_some()
-                    && !group.partitions().contains_key(partition)
-            };
-            if let Some((partition, snapshot)) = progress.filter(|(partition, _)| is_new(partition)) {
-                let state =
-                    ShareState { owner: Id::NONE, leader_epoch: LeaderEpoch(0), version: 0, snapshot };
+        self.with_group(group_id, step, |group, context| group.create_share_group_if_vacant(context));
+        let adopted = self.with_share_group(group_id, step, false, |mut group, context| {
+            if let Some((partition, snapshot)) = progress
+                && let Some(topic) = context.step.image.topic_by_id(partition.0)
+                && !group.partitions().contains_key(&partition)
+            {
+                let state = ShareState::unowned(snapshot, topic.partitions.len());
                 group.append(context, ShareRecord::Partition(partition, Some(state)));
             }
             Ok(())

@@ -6,7 +6,7 @@ use super::share::{ShareRecord, ShareState};
 use super::state::GroupMembers;
 use super::streams::{StreamsEpochs, StreamsRecord};
 use super::{GroupShard, OffsetAndMetadata, TopicIdPartition};
-use crate::types::{Id, LeaderEpoch, Offset, TopicPartition};
+use crate::types::{Offset, TopicPartition};
 
 impl GroupShard {
     /// The key and the value of a record for each committed offset. `adjust` returns the offset to store, or
@@ -40,14 +40,14 @@ impl GroupShard {
                 GroupMembers::Classic(_) | GroupMembers::Consumer(_) => {}
                 GroupMembers::Share(share) => {
                     add(GroupRecord::Share(ShareRecord::Group(Some(share.epoch()))));
-                    for (partition, snapshot) in share.progress() {
-                        let state = end_offset_of(partition).map(|end| ShareState {
-                            owner: Id::NONE,
-                            leader_epoch: LeaderEpoch(0),
-                            version: 0,
-                            snapshot: snapshot.truncated(end),
+                    for (partition, state) in share.partitions() {
+                        let state = end_offset_of(*partition).map(|end| {
+                            ShareState::unowned(
+                                state.snapshot.truncated(end),
+                                state.topic_partitions as usize,
+                            )
                         });
-                        add(GroupRecord::Share(ShareRecord::Partition(partition, state)));
+                        add(GroupRecord::Share(ShareRecord::Partition(*partition, state)));
                     }
                 }
                 GroupMembers::Streams(streams) => {

@@ -5,6 +5,7 @@
 //! longest log is elected, whether Kafka shut down cleanly or not.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use super::ImportFindings;
 use super::cluster::{KafkaCluster, KafkaPartition, TOPIC_RESOURCE_TYPE};
@@ -162,15 +163,18 @@ fn convert_quotas(kafka: &KafkaCluster, findings: &mut ImportFindings) -> BTreeM
                 name.map_or(QuotaEntityName::Default, QuotaEntityName::Named)
             })
         };
-        match QuotaKind::ALL.into_iter().find(|kind| kind.name() == name) {
-            Some(kind) => drop(
-                all.entry(QuotaEntity {
-                    user: entity_name("user"),
-                    client_id: entity_name("client-id"),
-                    ip: entity_name("ip"),
-                })
-                .or_default()
-                .insert(kind, *value),
+        // Kafka stores an address as it was typed, and also takes a host name.
+        let ip = match entity_name("ip") {
+            QuotaEntityName::Named(text) => {
+                text.parse::<IpAddr>().ok().map(|ip| QuotaEntityName::Named(ip.to_canonical().to_string()))
+            }
+            other => Some(other),
+        };
+        match QuotaKind::ALL.into_iter().find(|kind| kind.name() == name).zip(ip) {
+            Some((kind, ip)) => drop(
+                all.entry(QuotaEntity { user: entity_name("user"), client_id: entity_name("client-id"), ip })
+                    .or_default()
+                    .insert(kind, *value),
             ),
             None => {
                 let description: Vec<_> = parts

@@ -30,4 +30,5 @@ pub use node_ids::NodeIds;
 pub use partition::PartitionState;
 pub use partition_states::PartitionStates;
 pub use record::{MetadataBatch, MetadataRecord};
+pub use size::token_bytes;
 pub use users::{DelegationToken, QuotaEntity, QuotaEntityName, QuotaKind, QuotaValues, ScramCredential};

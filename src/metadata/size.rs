@@ -66,7 +66,7 @@ fn config_bytes(resource: &ConfigResource, values: &ConfigValues) -> usize {
     name_bytes + values.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
 }
 
-fn token_bytes(token: &DelegationToken) -> usize {
+pub fn token_bytes(token: &DelegationToken) -> usize {
     ENTRY_BYTES + token.principals().map(|name| size_of::<String>() + name.len()).sum::<usize>()
 }
 

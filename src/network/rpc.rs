@@ -63,6 +63,7 @@ pub enum RpcKind {
     ReadImportedGroups = 63,
     AdoptImportedGroups = 64,
     FinishGroupImport = 65,
+    ResumeDeadLetters = 66,
 }
 
 /// A request between nodes, with its number and the type of its response.

@@ -135,9 +135,13 @@ impl Principal {
     pub fn is_authorized(&self, acls: &Acls, action: AclAction, name: &str) -> bool {
         let is_open =
             || self.acl_mode == AclMode::AllowIfNoAcl && acls.covering(action.0, name).next().is_none();
+        self.is_explicitly_authorized(acls, action, name) || is_open()
+    }
+
+    /// As [`Self::is_authorized`], but `allow.everyone.if.no.acl.found` does not count.
+    pub fn is_explicitly_authorized(&self, acls: &Acls, action: AclAction, name: &str) -> bool {
         !self.is_subject_to_acls()
             || self.is_allowed_by(acls.covering_for_user(action.0, name, &self.user), action.1)
-            || is_open()
     }
 
     /// Whether this principal is a super user, or an ACL explicitly allows it CLUSTER_ACTION. Access that

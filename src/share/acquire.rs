@@ -140,6 +140,15 @@ impl Window {
         acquisition.ranges
     }
 
+    /// Whether a member still has the locks on all that it has acquired.
+    pub fn holds(&self, holder: Holder, ranges: &[AcquiredRange]) -> bool {
+        ranges.iter().all(|range| {
+            let held =
+                self.runs_in(range.offsets.clone()).filter(|(_, delivery)| delivery.is_held_by(holder));
+            held.map(|(run, _)| run.end - run.start).sum::<i64>() == range.offsets.end - range.offsets.start
+        })
+    }
+
     /// Takes back records that a member has acquired but will not be sent. That delivery is not counted.
     pub fn undo(&mut self, holder: Holder, ranges: &[AcquiredRange]) {
         for range in ranges {

@@ -187,5 +187,8 @@ fn settings_of(image: &MetadataImage) -> Vec<MetadataRecord> {
     for (entity, values) in &image.quotas {
         records.push(MetadataRecord::Quotas(entity.clone(), values.clone()));
     }
+    for (id, token) in &image.tokens {
+        records.push(MetadataRecord::DelegationToken(id.clone(), Some(token.clone())));
+    }
     records
 }

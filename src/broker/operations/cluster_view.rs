@@ -13,7 +13,7 @@ use crate::broker::server::BrokerServer;
 use crate::config::Address;
 use crate::network::ClientConnection;
 use crate::replication::PartitionView;
-use crate::types::NodeId;
+use crate::types::{ClusterLevel, NodeId};
 
 /// Where a client can reach a node.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -54,6 +54,10 @@ impl ClusterView<'_> {
     /// Whether an operator has asked for any client's metrics (KIP-714).
     pub fn has_telemetry_subscriptions(&self) -> bool {
         self.view.image.telemetry_subscriptions().next().is_some()
+    }
+
+    pub fn level(&self) -> ClusterLevel {
+        self.view.image.cluster_level()
     }
 
     /// A number that rises with every change to the metadata.

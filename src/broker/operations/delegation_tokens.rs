@@ -60,11 +60,15 @@ impl RequestContext {
         let (server, [create_tokens]) = self.begin(CREATE_DELEGATION_TOKEN);
         self.check_may_ask_about_tokens()?;
         if new.owner != self.user() {
-            self.authorize(create_tokens, &format!("User:{}", new.owner))?;
-            // Without an authorizer every ACL check passes, and a token must not be a way to act as a node.
+            let resource = format!("User:{}", new.owner);
+            self.authorize(create_tokens, &resource)?;
+            // `allow.everyone.if.no.acl.found` must not be a way to act as another user. Without an authorizer every ACL
+            // check passes, and a token must not be a way to act as a node.
             let owner = server.authorizer.policy.principal(&new.owner, self.principal().host);
             let may_act_as_node = |principal| server.authorizer.may_change_node_security(principal);
-            if may_act_as_node(&owner) && !may_act_as_node(self.principal()) {
+            if !self.principal().is_explicitly_authorized(&server.view().image.acls, create_tokens, &resource)
+                || (may_act_as_node(&owner) && !may_act_as_node(self.principal()))
+            {
                 return Err(create_tokens.error_code());
             }
         }
@@ -110,6 +114,7 @@ impl RequestContext {
         let is_named = token.owner == self.user() || token.renewers.iter().any(|user| user == self.user());
         let period_ms = match change {
             TokenChange::Renew(_) if token.is_expired(now_ms) => Err(ErrorCode::DelegationTokenExpired),
+            TokenChange::Remove if self.principal().is_super_user() => Ok(None),
             _ if !is_named => Err(ErrorCode::DelegationTokenOwnerMismatch),
             TokenChange::Remove => Ok(None),
             _ if token.is_expired(now_ms) => Err(ErrorCode::DelegationTokenExpired),
@@ -155,13 +160,15 @@ impl RequestContext {
                 .authorizer
                 .may_change_node_security(&server.authorizer.policy.principal(user, self.principal().host))
         };
+        let view = server.view();
+        let is_allowed =
+            |action, name: &str| self.principal().is_explicitly_authorized(&view.image.acls, action, name);
         let may_describe = |id: &str, token: &DelegationToken| {
-            let is_allowed = self.is_authorized(describe, id)
-                || self.is_authorized(describe_tokens, &format!("User:{}", token.owner));
+            let is_allowed =
+                is_allowed(describe, id) || is_allowed(describe_tokens, &format!("User:{}", token.owner));
             token.principals().any(|user| user == self.user())
                 || (is_allowed && (may_act_as_node(self.user()) || !may_act_as_node(&token.owner)))
         };
-        let view = server.view();
         let tokens =
             view.image.tokens.iter().filter(|(id, token)| is_wanted(token) && may_describe(id, token));
         Ok(tokens

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::ops::Bound;
 
 use super::cluster_view::ClusterView;
+use super::mutation_quota::{MutationQuota, OverMutationQuota};
 use super::topic_ref::TopicRef;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{AUTO_CREATE_TOPICS, DESCRIBE_TOPICS};
@@ -57,6 +58,9 @@ impl RequestContext {
         names.retain(|name| !errors.contains_key(name) && TopicName::new(name).is_ok());
         if !names.is_empty() {
             let results = server.auto_create.create(&names, self.principal(), &self.client_id).await;
+            let created = results.iter().filter(|result| result.is_ok()).count();
+            let quota = MutationQuota::new(self, &server.quotas, OverMutationQuota::Throttle);
+            quota.charge(created * server.config.broker.num_partitions as usize);
             let codes = results
                 .into_iter()
                 .map(|result| result.err().map_or(ErrorCode::UnknownTopicOrPartition, |error| error.code));

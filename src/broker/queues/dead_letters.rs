@@ -95,7 +95,17 @@ impl ShareManager {
             // An operator who has unset the group's dead-letter topic gives up the letters that wait.
             let outcome = match rules.has_dead_letters {
                 true => self.write_round(share, &due, version).await,
-                false => Ok((due.len(), 0)),
+                false => {
+                    if self.meter.may_log_every(WARNING_INTERVAL, &format!("lost letters {}", share.group_id))
+                    {
+                        tracing::warn!(
+                            "share group {:?} gives up the dead letters that it could not write, because it no longer \
+                             has a dead-letter topic",
+                            share.group_id
+                        );
+                    }
+                    Ok((due.len(), 0))
+                }
             };
             match outcome {
                 Ok((settled, letters)) => {

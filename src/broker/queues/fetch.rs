@@ -3,6 +3,7 @@
 //! A fetch that is woken for a partition, or that has taken records from it, wakes the group's next waiting fetch
 //! unless it has seen that nothing is left. So an append wakes as many members as it has work for, and not all.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -84,7 +85,7 @@ impl ShareManager {
         };
         let mut woken_for = None::<Arc<SharePartition>>;
         let failures = loop {
-            let (attachments, mut failures) = self.attach_partitions(session, authorize);
+            let (mut attachments, mut failures) = self.attach_partitions(session, authorize);
             let unattached = failures.len();
             let is_time_up = Instant::now() >= deadline;
             let is_stopped = stop_waiting.is_raised() || session.ended.is_raised();
@@ -104,6 +105,9 @@ impl ShareManager {
             if !fetch.fetched.is_empty() || is_time_up || is_stopped || must_move || has_only_failures {
                 break failures;
             }
+            // A partition that has failed would wake this fetch again and again, with the wake-up that it passed on.
+            let failed: HashSet<_> = failures.iter().map(|(key, _)| *key).collect();
+            attachments.retain(|attachment| !failed.contains(&attachment.0.key()));
             let waits = attachments.iter().map(|attachment| Box::pin(attachment.0.has_records.notified()));
             tokio::select! {
                 biased;
@@ -186,7 +190,10 @@ impl ShareManager {
         let mut results = Vec::new();
         for ((share, records), version) in fetched.into_iter().zip(versions) {
             let confirmed = share.await_stored(version, deadline).await;
-            if confirmed.is_err() || session.ended.is_raised() {
+            // Locks may have expired while a slow coordinator was waited for.
+            let is_held = share.with_window(|window, _, _| window.holds(session.holder, &records.acquired));
+            if confirmed.is_err() || session.ended.is_raised() || !is_held.is_some_and(|(is_held, _)| is_held)
+            {
                 share.with_window(|window, _, _| window.undo(session.holder, &records.acquired));
                 results.extend(
                     (confirmed == Err(ErrorCode::NotLeaderOrFollower))

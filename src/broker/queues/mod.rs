@@ -11,6 +11,7 @@ mod dead_letters;
 mod fetch;
 mod keeper;
 mod partition;
+mod resumption;
 mod sessions;
 mod state_writer;
 
@@ -22,6 +23,7 @@ use parking_lot::Mutex;
 pub(super) use self::dead_letters::{DeadLetterWriter, WriteDeadLetters};
 pub use self::fetch::{FetchedRecords, ShareFetchLimits};
 pub(super) use self::partition::SharePartition;
+pub(super) use self::resumption::ResumeDeadLetters;
 pub(super) use self::sessions::{ShareSession, ShareSessions};
 pub(super) use self::state_writer::{ChangeShareState, StateWriter};
 use super::broker_channel::BrokerChannel;

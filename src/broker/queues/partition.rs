@@ -197,14 +197,24 @@ impl SharePartition {
         if self.last_stored.load(Ordering::Acquire) >= version { Ok(()) } else { outcome }
     }
 
-    /// Starts to serve the loaded progress. What it says about offsets from `log_end_offset` on is dropped: the log
-    /// has lost those records, or never had them, and the ones that take their offsets must be delivered.
+    /// Starts to serve the loaded progress. What it says about records that the log has lost since is dropped,
+    /// because the records that take their offsets must be delivered. Those have a later leader epoch.
     pub(super) fn set_loaded(
         &self,
-        LoadedShareState { owner, snapshot }: LoadedShareState,
+        LoadedShareState { owner, written_in, snapshot }: LoadedShareState,
         log_end_offset: Offset,
     ) {
-        let kept = snapshot.truncated(log_end_offset);
+        let epoch_end = self.partition.end_offset_for_epoch(written_in);
+        let end_offset = epoch_end.map_or(log_end_offset, |(_, end)| end.min(log_end_offset));
+        let kept = snapshot.truncated(end_offset);
+        if kept != snapshot && written_in != LeaderEpoch::NONE {
+            tracing::warn!(
+                "share group {:?} goes back to offset {end_offset} of {}, because the log has lost records that the \
+                 group had read",
+                self.group_id,
+                self.partition.name
+            );
+        }
         let mut inner = self.inner.lock();
         inner.loaded = Some((Window::new(&kept), owner));
         inner.forced_writes += u64::from(kept != snapshot);

@@ -1,7 +1,7 @@
 //! Keeps the metrics that clients have pushed to this broker, for `/metrics` (KIP-714).
 //!
 //! The clients and their series are both bounded. A client is forgotten, with its series, once it has missed
-//! three pushes. While no client pushes, nothing here runs or holds memory.
+//! three pushes, or a minute after it has closed. While no client pushes, nothing here runs or holds memory.
 
 mod otlp;
 
@@ -123,6 +123,9 @@ impl ClientTelemetry {
         if now < client.next_push && !is_last {
             return Err(ErrorCode::ThrottlingQuotaExceeded);
         }
+        if is_last {
+            client.forget_at = now + MIN_RETENTION;
+        }
         client.next_push = now + subscription.interval;
         client.next_query = if is_valid { client.next_push } else { now };
         Ok(())
@@ -176,7 +179,9 @@ impl Clients {
         if self.swept_at.is_none_or(|swept_at| now >= swept_at + SWEEP_INTERVAL) {
             self.sweep(now);
         }
-        if self.by_instance_id.len() >= MAX_CLIENTS && !self.by_instance_id.contains_key(&instance_id) {
+        // Clients from which nothing is wanted must not crowd out the others.
+        let room = if subscription.metrics.is_empty() { MAX_CLIENTS / 2 } else { MAX_CLIENTS };
+        if self.by_instance_id.len() >= room && !self.by_instance_id.contains_key(&instance_id) {
             return None;
         }
         let client = self.by_instance_id.entry(instance_id).or_insert_with(|| Client {
@@ -192,6 +197,7 @@ impl Clients {
         if std::mem::replace(&mut client.subscription_id, subscription.id) != subscription.id {
             client.next_query = now;
             client.next_push = now;
+            self.series -= std::mem::take(&mut client.series).len();
         }
         client.forget_at = now + MIN_RETENTION.max(3 * subscription.interval);
         Some(client)
@@ -261,6 +267,15 @@ mod tests {
         );
         assert_eq!(series(&telemetry, now + INTERVAL), [format!("ottla_client_telemetry{{{labels}}} 4")]);
         assert_eq!(push_of("sent", "user", "admin")[0].key.labels, []);
+    }
+
+    #[test]
+    fn a_clients_series_go_when_its_subscription_does() {
+        let telemetry = ClientTelemetry::new(1, Arc::new(Meter::new()));
+        let now = Instant::now();
+        push(&telemetry, 2, push_of("first", "k", "v"), now).unwrap();
+        telemetry.admit_query(id(2), &Subscription::new(id(2), BTreeSet::new(), INTERVAL), now).unwrap();
+        assert_eq!(series(&telemetry, now), [""; 0]);
     }
 
     #[test]

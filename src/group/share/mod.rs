@@ -14,7 +14,7 @@ pub(super) use self::stored::{ShareAssignment, ShareGroupEpoch, ShareRecord, Sha
 use super::membership::no_room_for_group;
 use super::record::GroupRecord;
 use super::shard::{GroupContext, GroupShard};
-use super::state::{GroupMembers, GroupMembersMut, ShareGroup, ShareGroupMut};
+use super::state::{Group, GroupMembers, GroupMembersMut, ShareGroup, ShareGroupMut};
 use super::{ClientInfo, LastRebalance, PartitionSet};
 use crate::coordinator::CoordinatorStep;
 use crate::protocol::{ApiError, ErrorCode};
@@ -81,15 +81,23 @@ impl GroupShard {
             return Err(no_room_for_group());
         }
         self.with_group(group_id, step, |group, context| {
-            if may_create && group.is_vacant() {
-                let first = ShareGroupEpoch { group_epoch: 1, metadata_hash: 0 };
-                group.append(context, GroupRecord::Share(ShareRecord::Group(Some(first))));
+            if may_create {
+                group.create_share_group_if_vacant(context);
             }
             match group.membership_mut() {
                 GroupMembersMut::Share(share) => work(share, context),
                 _ => Err(no_share_group()),
             }
         })
+    }
+}
+
+impl Group {
+    pub(super) fn create_share_group_if_vacant(&mut self, context: &mut GroupContext<'_, '_>) {
+        if self.is_vacant() {
+            let first = ShareGroupEpoch { group_epoch: 1, metadata_hash: 0 };
+            self.append(context, GroupRecord::Share(ShareRecord::Group(Some(first))));
+        }
     }
 }
 

@@ -26,6 +26,8 @@ message! {
     /// What a leader learns when it becomes the owner of a partition's state.
     pub struct LoadedShareState {
         pub owner: Id,
+        /// The leader epoch whose log the snapshot is about, if any.
+        pub written_in: LeaderEpoch,
         pub snapshot: ShareSnapshot,
     }
 }
@@ -86,18 +88,18 @@ impl GroupShard {
             let new = offsets.iter().filter(|(partition, _)| !group.partitions().contains_key(partition));
             group.check_room(context, new.count())?;
             for (partition, offset) in offsets {
+                let Some(topic) = context.step.image.topic_by_id(partition.0) else { continue };
                 let old = group.partitions().get(partition);
+                if let Some(old) = old {
+                    warn_of_lost_letters(context.group_id, old);
+                }
+                let snapshot =
+                    old.map(|old| &old.snapshot).unwrap_or(&ShareSnapshot::default()).reset_to(*offset);
                 let state = (offset.0 >= 0).then(|| ShareState {
-                    owner: Id::NONE,
                     leader_epoch: old.map_or(LeaderEpoch(0), |old| old.leader_epoch),
-                    version: 0,
-                    snapshot: old
-                        .map(|old| &old.snapshot)
-                        .unwrap_or(&ShareSnapshot::default())
-                        .reset_to(*offset),
+                    ..ShareState::unowned(snapshot, topic.partitions.len())
                 });
-                if context.step.image.topic_by_id(partition.0).is_some() && (old.is_some() || state.is_some())
-                {
+                if old.is_some() || state.is_some() {
                     group.append(context, ShareRecord::Partition(*partition, state));
                 }
             }
@@ -115,11 +117,9 @@ impl GroupShard {
         self.with_share_group(group_id, step, false, |mut group, context| {
             group.check_is_empty()?;
             let delete = |topic_id: &TopicId| {
-                let states = group.partitions().range((*topic_id, 0)..=(*topic_id, i32::MAX));
-                let partitions: Vec<_> = states.map(|(partition, _)| *partition).collect();
-                partitions
-                    .iter()
-                    .for_each(|partition| group.append(context, ShareRecord::Partition(*partition, None)));
+                let partitions: Vec<_> =
+                    group.states_in(*topic_id).map(|(partition, _)| *partition).collect();
+                partitions.iter().for_each(|partition| group.delete_state(context, *partition));
                 !partitions.is_empty()
             };
             Ok(topics.iter().map(delete).collect())
@@ -135,23 +135,50 @@ impl ShareGroupMut<'_> {
         leader_epoch: LeaderEpoch,
         start_offset: Offset,
     ) -> Result<LoadedShareState, ErrorCode> {
-        let snapshot = match self.partitions().get(&partition) {
+        let state = match self.partitions().get(&partition) {
             Some(state) if leader_epoch < state.leader_epoch => return Err(ErrorCode::FencedLeaderEpoch),
-            Some(state) => state.snapshot.clone(),
-            None => {
-                // Without a member, a fetch that was left behind could bring back what an operator has deleted.
-                let topic = context.step.image.topic_by_id(partition.0).ok_or(ErrorCode::UnknownTopicId)?;
-                if !self.members().values().any(|member| member.subscription.topics.contains(&*topic.name)) {
-                    return Err(ErrorCode::UnknownMemberId);
-                }
-                self.check_room(context, 1).map_err(|error| error.code)?;
-                ShareSnapshot::default().reset_to(start_offset)
-            }
+            Some(state) => state.clone(),
+            None => self.first_state(context, partition, leader_epoch, start_offset)?,
         };
         let owner = context.ids.next_id();
-        let state = ShareState { owner, leader_epoch, version: 0, snapshot: snapshot.clone() };
+        let loaded =
+            LoadedShareState { owner, written_in: state.written_in, snapshot: state.snapshot.clone() };
+        let state = ShareState { owner, leader_epoch, version: 0, ..state };
         self.append(context, ShareRecord::Partition(partition, Some(state)));
-        Ok(LoadedShareState { owner, snapshot })
+        Ok(loaded)
+    }
+
+    /// The state of a partition that is new to the group. If the partition was added to a topic that the group was
+    /// reading already, all its records are new, and so it starts at its beginning whatever the leader has chosen.
+    fn first_state(
+        &self,
+        context: &GroupContext<'_, '_>,
+        (topic_id, index): TopicIdPartition,
+        leader_epoch: LeaderEpoch,
+        start_offset: Offset,
+    ) -> Result<ShareState, ErrorCode> {
+        // Without a member, a fetch that was left behind could bring back what an operator has deleted.
+        let topic = context.step.image.topic_by_id(topic_id).ok_or(ErrorCode::UnknownTopicId)?;
+        if !self.members().values().any(|member| member.subscription.topics.contains(&*topic.name)) {
+            return Err(ErrorCode::UnknownMemberId);
+        }
+        self.check_room(context, 1).map_err(|error| error.code)?;
+        let first = self.states_in(topic_id).next();
+        let known_partitions =
+            first.map_or(topic.partitions.len(), |(_, state)| state.topic_partitions as usize);
+        let start_offset =
+            if first.is_some() && index as usize >= known_partitions { Offset(0) } else { start_offset };
+        let state = ShareState::unowned(ShareSnapshot::default().reset_to(start_offset), known_partitions);
+        Ok(ShareState { written_in: leader_epoch, ..state })
+    }
+
+    fn states_in(&self, topic_id: TopicId) -> impl Iterator<Item = (&TopicIdPartition, &ShareState)> {
+        self.partitions().range((topic_id, 0)..=(topic_id, i32::MAX))
+    }
+
+    fn delete_state(&mut self, context: &mut GroupContext<'_, '_>, partition: TopicIdPartition) {
+        warn_of_lost_letters(context.group_id, &self.partitions()[&partition]);
+        self.append(context, ShareRecord::Partition(partition, None));
     }
 
     fn write_state(
@@ -170,7 +197,7 @@ impl ShareGroupMut<'_> {
             return Err(ErrorCode::FencedStateEpoch);
         }
         if version > state.version {
-            let state = ShareState { owner, leader_epoch: state.leader_epoch, version, snapshot };
+            let state = ShareState { written_in: state.leader_epoch, version, snapshot, ..*state };
             self.append(context, ShareRecord::Partition(partition, Some(state)));
         }
         Ok(())
@@ -184,9 +211,7 @@ impl ShareGroupMut<'_> {
     ) {
         let doomed: Vec<_> =
             self.partitions().keys().filter(|(topic_id, _)| should_delete(*topic_id)).copied().collect();
-        doomed
-            .into_iter()
-            .for_each(|partition| self.append(context, ShareRecord::Partition(partition, None)));
+        doomed.into_iter().for_each(|partition| self.delete_state(context, partition));
     }
 
     fn check_is_empty(&self) -> Result<(), ApiError> {
@@ -210,5 +235,15 @@ impl ShareGroupMut<'_> {
                 "The broker has reached max.group.offset.bytes.",
             )),
         }
+    }
+}
+
+/// Says in the log that a state which is about to be replaced or deleted still owes dead letters.
+fn warn_of_lost_letters(group_id: &str, state: &ShareState) {
+    if let count @ 1.. = state.snapshot.waiting_dead_letters() {
+        tracing::warn!(
+            "share group {group_id:?} gives up {count} dead letter(s) that it could not write, because its progress \
+             is reset or deleted"
+        );
     }
 }

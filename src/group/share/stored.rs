@@ -59,9 +59,27 @@ message! {
         pub owner: Id,
         /// The highest leader epoch in which the state has been loaded. An earlier leader cannot load it.
         pub leader_epoch: LeaderEpoch,
+        /// The leader epoch whose log the snapshot is about. It is none if no leader has written the snapshot.
+        pub written_in: LeaderEpoch,
+        /// How many partitions the topic had when the group began to read it, or was last reset in it.
+        pub topic_partitions: i32,
         /// The owner's number for its last write, so that a late copy of an earlier one changes nothing.
         pub version: u64,
         pub snapshot: ShareSnapshot,
+    }
+}
+
+impl ShareState {
+    /// A state that no leader has loaded yet.
+    pub fn unowned(snapshot: ShareSnapshot, topic_partitions: usize) -> Self {
+        Self {
+            owner: Id::NONE,
+            leader_epoch: LeaderEpoch(0),
+            written_in: LeaderEpoch::NONE,
+            topic_partitions: topic_partitions as i32,
+            version: 0,
+            snapshot,
+        }
     }
 }
 

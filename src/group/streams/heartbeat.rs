@@ -32,6 +32,9 @@ const SHUTDOWN_APPLICATION: i8 = 4;
 const ASSIGNMENT_DELAYED: i8 = 5;
 const MISSING_CLIENT_TAGS: i8 = 6;
 
+/// How often a group's members may try to create its internal topics, however many members there are.
+const TOPIC_CREATION_INTERVAL: Duration = Duration::from_secs(1);
+
 // Kafka's values for two settings of warm-up tasks, which a client expects although none is assigned.
 const TASK_OFFSET_INTERVAL_MS: i32 = 60_000;
 const ACCEPTABLE_RECOVERY_LAG: i64 = 10_000;
@@ -81,7 +84,7 @@ impl GroupShard {
             if let Some(topology) = topology.as_ref().filter(|_| group.may_become_streams_group()) {
                 topology::check(&topology.topology)?;
                 topology.layout(context.step.image)?;
-                check_room(context, topology.memory_bytes(), "a topology")?;
+                check_room(context, topology.memory_bytes(), 0, "a topology")?;
                 group.create_streams_group(context, topology.clone());
             }
             let GroupMembersMut::Streams(mut streams) = group.membership_mut() else {
@@ -96,8 +99,16 @@ impl GroupShard {
     }
 }
 
-fn check_room(context: &GroupContext<'_, '_>, bytes: usize, what: &str) -> Result<(), ApiError> {
-    if context.fits_in_log(bytes) && context.limits.member_bytes.admits_more(bytes, what) {
+/// Checks that something of `bytes` may be stored in place of something of `old_bytes`.
+fn check_room(
+    context: &GroupContext<'_, '_>,
+    bytes: usize,
+    old_bytes: usize,
+    what: &str,
+) -> Result<(), ApiError> {
+    if context.fits_in_log(bytes)
+        && context.limits.member_bytes.admits_more(bytes.saturating_sub(old_bytes), what)
+    {
         return Ok(());
     }
     let why = format!(
@@ -130,9 +141,8 @@ impl StreamsGroupMut<'_> {
         self.check_owned_tasks(&heartbeat, &layout)?;
         let old = old_id.as_ref().map(|id| &self.members()[id].metadata);
         let metadata = merged_metadata(old, &heartbeat, topology, client);
-        let growth =
-            metadata.memory_bytes(member_id).saturating_sub(old.map_or(0, |old| old.memory_bytes(member_id)));
-        check_room(context, growth, "a member")?;
+        let old_bytes = old.map_or(0, |old| old.memory_bytes(member_id));
+        check_room(context, metadata.memory_bytes(member_id), old_bytes, "a member")?;
         let has_new_endpoint = old.and_then(|old| old.endpoint.as_ref()) != metadata.endpoint.as_ref();
         let has_endpoint = metadata.endpoint.is_some();
 
@@ -152,7 +162,10 @@ impl StreamsGroupMut<'_> {
         }
 
         let StreamsGroupMember { metadata, current, .. } = &self.members()[member_id];
-        let sends_tasks = heartbeat.member_epoch == 0 || has_changed;
+        // A member that is behind, or reports other tasks than it has been given, may have lost a response.
+        let sends_tasks = has_changed
+            || heartbeat.member_epoch != current.member_epoch
+            || owned.is_some_and(|owned| owned != current.assigned());
         let sends_endpoints = heartbeat.endpoint_information_epoch != self.soft.endpoint_epoch;
         let response = StreamsGroupHeartbeatResponse {
             member_id: member_id.clone(),
@@ -169,7 +182,12 @@ impl StreamsGroupMut<'_> {
                 .then(|| self.partitions_by_endpoint(context.step.image)),
             ..Default::default()
         };
-        Ok(StreamsHeartbeatResult { response, missing_topics: layout.missing_topics.clone() })
+        let is_due = self.soft.create_topics_at.is_none_or(|due| due <= context.now());
+        let missing_topics = if is_due { layout.missing_topics.clone() } else { Vec::new() };
+        if !missing_topics.is_empty() {
+            self.soft.create_topics_at = Some(context.now() + TOPIC_CREATION_INTERVAL);
+        }
+        Ok(StreamsHeartbeatResult { response, missing_topics })
     }
 
     /// Checks that the heartbeat is from a member at a valid epoch, or from one that may join. Returns the id of the

@@ -21,6 +21,7 @@ pub use self::stored::StoredTopology;
 pub(super) use self::stored::{
     CurrentTasks, StoredStreamsMember, StreamsEpochs, StreamsMemberMetadata, StreamsRecord, Task, TaskSets,
 };
+pub(super) use self::topology::check as check_topology;
 pub use self::topology::topics_of;
 use super::record::GroupRecord;
 use super::shard::GroupContext;

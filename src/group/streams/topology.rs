@@ -27,7 +27,7 @@ pub(super) fn invalid_topology(why: String) -> ApiError {
     ApiError::new(ErrorCode::StreamsInvalidTopology, why)
 }
 
-pub(super) fn check(topology: &Topology) -> Result<(), ApiError> {
+pub(in crate::group) fn check(topology: &Topology) -> Result<(), ApiError> {
     let subtopologies = &topology.subtopologies;
     if topology.epoch < 0 {
         return Err(invalid_topology("The topology's epoch is negative.".into()));

@@ -6,7 +6,9 @@ mod consumer;
 mod offsets;
 mod rebalance;
 mod replay;
+mod share;
 mod simulation;
+mod streams;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use crate::group::GroupShard;
-use crate::group::state::{ConsumerGroup, Group, GroupMembers};
+use crate::group::state::{ConsumerGroup, Group, GroupMembers, ShareGroup, StreamsGroup};
 
 pub(super) fn assert_same_logged_state(live_shard: &GroupShard, loaded_shard: &GroupShard) {
     let all_groups = live_shard.groups.iter().chain(loaded_shard.groups.iter());
@@ -24,6 +24,21 @@ pub(super) fn assert_same_logged_state(live_shard: &GroupShard, loaded_shard: &G
                 if live.is_stable() || live.is_empty() =>
             {
                 assert_eq!(live.encode(), loaded.encode(), "live: {live:?}, loaded: {loaded:?}");
+            }
+            (GroupMembers::Share(live), GroupMembers::Share(loaded)) => {
+                let logged = |group: &ShareGroup| {
+                    let members =
+                        group.members().iter().map(|(id, it)| (id, &it.subscription, &it.assignment));
+                    format!("{:?}", (group.epoch(), group.partitions(), Vec::from_iter(members)))
+                };
+                assert_eq!(logged(live), logged(loaded));
+            }
+            (GroupMembers::Streams(live), GroupMembers::Streams(loaded)) => {
+                let logged = |group: &StreamsGroup| {
+                    let members = group.members().iter().map(|(id, it)| (id, &it.metadata, &it.current));
+                    format!("{:?}", (group.epochs(), group.topology(), Vec::from_iter(members)))
+                };
+                assert_eq!(logged(live), logged(loaded));
             }
             // A classic rebalance in progress is not logged.
             (GroupMembers::Classic(_), GroupMembers::Classic(_)) => {}

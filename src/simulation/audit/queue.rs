@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::BROKEN_GUARANTEE;
 use super::replica::RecordsByOffset;
 use crate::share::AcknowledgeType;
-use crate::simulation::history::{History, QueueDelivery};
+use crate::simulation::history::{History, QueueAcknowledgement, QueueDelivery};
 use crate::simulation::progress::Progress;
 use crate::simulation::topics::{APPEND_ONLY_TOPICS, PartitionId, QUEUE_PARTITIONS};
 
@@ -48,38 +48,41 @@ pub(super) fn check_queue(
 }
 
 /// Checks all the deliveries of one record against each acknowledgement that the broker has confirmed.
+///
+/// As in Kafka, a late acknowledgement of a record that has been finished meanwhile may succeed, and changes nothing.
+/// So a confirmation proves that the worker held the record only if nothing else can have finished it.
 fn check_deliveries(deliveries: &[&QueueDelivery], has_letter: bool, progress: &mut Progress) {
     progress.count("a share group delivered a record again", deliveries.len() - 1);
     for (position, held) in deliveries.iter().enumerate() {
-        let acknowledgement = held.acknowledgement;
-        progress.count("a worker's acknowledgement failed", acknowledgement.confirmed_at.is_none().into());
-        let Some(confirmed_at) = acknowledgement.confirmed_at else { continue };
-        let is_finished = acknowledgement.kind != AcknowledgeType::Release;
-        for other in deliveries.iter().enumerate().filter(|(at, _)| *at != position).map(|(_, other)| other) {
-            // The other delivery was made at some moment between its request and its response.
-            if other.requested_at <= held.received_at {
-                continue;
-            }
+        let QueueAcknowledgement { kind, sent_at, confirmed_at } = held.acknowledgement;
+        progress.count("a worker's acknowledgement failed", confirmed_at.is_none().into());
+        let Some(confirmed_at) = confirmed_at else { continue };
+        let others =
+            || deliveries.iter().enumerate().filter(|(at, _)| *at != position).map(|(_, other)| other);
+        for later in others().filter(|other| other.requested_at > confirmed_at) {
             assert!(
-                !is_finished,
-                "{BROKEN_GUARANTEE}: a finished record was delivered again: {held:?}, {other:?}"
+                kind == AcknowledgeType::Release && later.delivery_count > held.delivery_count,
+                "{BROKEN_GUARANTEE}: an acknowledgement was forgotten: {held:?}, {later:?}"
             );
+        }
+
+        let finishes =
+            |it: &QueueAcknowledgement| it.kind != AcknowledgeType::Release && it.sent_at <= confirmed_at;
+        if !APPEND_ONLY_TOPICS.contains(&held.partition.topic)
+            || others().any(|it| finishes(&it.acknowledgement))
+        {
+            continue;
+        }
+        assert!(
+            has_letter || kind != AcknowledgeType::Reject,
+            "{BROKEN_GUARANTEE}: {held:?} has no dead letter"
+        );
+        // A record that has had its last delivery is finished too.
+        for other in others().filter(|_| !has_letter) {
             assert!(
-                other.received_at >= acknowledgement.sent_at,
+                other.requested_at <= held.received_at || other.received_at >= sent_at,
                 "{BROKEN_GUARANTEE}: two workers held one record: {held:?}, {other:?}"
             );
-            assert!(
-                other.requested_at <= confirmed_at || other.delivery_count > held.delivery_count,
-                "{BROKEN_GUARANTEE}: a release was not counted: {held:?}, {other:?}"
-            );
-        }
-        match acknowledgement.kind {
-            AcknowledgeType::Accept => assert!(!has_letter, "{BROKEN_GUARANTEE}: {held:?} has a dead letter"),
-            AcknowledgeType::Reject => assert!(has_letter, "{BROKEN_GUARANTEE}: {held:?} has no dead letter"),
-            _ => {}
         }
     }
-    let confirmed = deliveries.iter().map(|it| it.acknowledgement).filter(|it| it.confirmed_at.is_some());
-    let endings = confirmed.filter(|it| it.kind != AcknowledgeType::Release).count();
-    assert!(endings <= 1, "{BROKEN_GUARANTEE}: a record was finished twice: {deliveries:?}");
 }

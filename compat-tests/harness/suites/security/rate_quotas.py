@@ -2,6 +2,7 @@
 
 import socket
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from harness.broker import Broker
@@ -24,7 +25,9 @@ def connections(context: Context) -> None:
     wait_until(lambda: described in configs("--describe"), "the quota to be described")
     broker.restart()
 
-    served = _served_in_a_row(broker, LIMITED)
+    # A client that connects in a row is only slowed down, so these connect at once.
+    with ThreadPoolExecutor(ATTEMPTS) as pool:
+        served = sum(pool.map(partial(_is_served, broker), [LIMITED] * ATTEMPTS))
     expect(0 < served < ATTEMPTS, f"{served} of {ATTEMPTS} connections were served under the quota")
     expect_equal(_served_in_a_row(broker, UNLIMITED), ATTEMPTS, "connections of another address")
     wait_until(partial(_is_served, broker, LIMITED), "the quota to allow a connection again")
