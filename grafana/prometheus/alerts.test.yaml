@@ -316,3 +316,99 @@ tests:
             exp_annotations:
               summary: "A transaction on a has held back read_committed consumers for 21m 0s."
               runbook_url: "docs/troubleshooting.md#ottlatransactionstuck"
+
+  - name: A record waits while the coordinator moves, but a short backlog raises nothing
+    interval: 1m
+    input_series:
+      - series: ottla_share_group_oldest_record_age_seconds{job="ottla", instance="a", group="workers", topic="jobs", partition="0"}
+        values: 0 600x4 stale
+      - series: ottla_share_group_oldest_record_age_seconds{job="ottla", instance="b", group="workers", topic="jobs", partition="0"}
+        values: _x6 600x9
+      - series: ottla_share_group_oldest_record_age_seconds{job="ottla", instance="a", group="quick", topic="jobs", partition="0"}
+        values: 0 600x5 0x9
+    alert_rule_test:
+      - alertname: OttlaQueueRecordWaiting
+        eval_time: 10m
+      - alertname: OttlaQueueRecordWaiting
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ottla, group: workers, topic: jobs}
+            exp_annotations:
+              summary: "A record of jobs has waited 10m 0s for share group workers."
+              runbook_url: "docs/runbook.md#ottlaqueuerecordwaiting"
+
+  - name: One partition's dead letters wait, but not those that are on their way
+    interval: 1m
+    input_series:
+      - series: ottla_share_group_waiting_dead_letters{job="ottla", instance="a", group="workers", topic="jobs", partition="0"}
+        values: 0 3x9
+      - series: ottla_share_group_dead_letters_total{job="ottla", instance="a", group="workers", topic="jobs", partition="0"}
+        values: 7x10
+      - series: ottla_share_group_waiting_dead_letters{job="ottla", instance="a", group="workers", topic="jobs", partition="1"}
+        values: 0 2x9
+      - series: ottla_share_group_dead_letters_total{job="ottla", instance="a", group="workers", topic="jobs", partition="1"}
+        values: 0+50x10
+      - series: ottla_share_group_waiting_dead_letters{job="ottla", instance="a", group="busy", topic="jobs", partition="0"}
+        values: 0 2x9
+      - series: ottla_share_group_dead_letters_total{job="ottla", instance="a", group="busy", topic="jobs", partition="0"}
+        values: 0+50x10
+    alert_rule_test:
+      - alertname: OttlaDeadLettersBlocked
+        eval_time: 5m
+      - alertname: OttlaDeadLettersBlocked
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ottla, group: workers, topic: jobs}
+            exp_annotations:
+              summary: "Dead letters that share group workers cannot write for jobs: 3."
+              runbook_url: "docs/runbook.md#ottladeadlettersblocked"
+
+  - name: A dead letter is written, but a count that moves with the coordinator raises nothing
+    interval: 1m
+    input_series:
+      - series: ottla_share_group_dead_letters_total{job="ottla", instance="a", group="workers", topic="jobs", partition="0"}
+        values: 7x3 stale
+      - series: ottla_share_group_dead_letters_total{job="ottla", instance="b", group="workers", topic="jobs", partition="0"}
+        values: _x4 7x3 8x70
+    alert_rule_test:
+      - alertname: OttlaDeadLettersWritten
+        eval_time: 7m
+      - alertname: OttlaDeadLettersWritten
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ottla, group: workers, topic: jobs}
+            exp_annotations:
+              summary: "Share group workers has given up on records of jobs in the last hour."
+              runbook_url: "docs/runbook.md#ottladeadletterswritten"
+      - alertname: OttlaDeadLettersWritten
+        eval_time: 70m
+
+  - name: Many records come back, but not a small share of a busy topic, nor a trickle
+    interval: 1m
+    input_series:
+      - series: ottla_share_group_redeliveries_total{job="ottla", instance="a", group="workers", topic="jobs", partition="0"}
+        values: 0+120x30
+      - series: ottla_topic_received_records_total{job="ottla", instance="b", topic="jobs"}
+        values: 0+600x30
+      - series: ottla_share_group_redeliveries_total{job="ottla", instance="a", group="workers", topic="backlog", partition="0"}
+        values: 0+120x30
+      - series: ottla_share_group_redeliveries_total{job="ottla", instance="a", group="workers", topic="busy", partition="0"}
+        values: 0+120x30
+      - series: ottla_topic_received_records_total{job="ottla", instance="b", topic="busy"}
+        values: 0+6000x30
+      - series: ottla_share_group_redeliveries_total{job="ottla", instance="a", group="workers", topic="quiet", partition="0"}
+        values: 0+1x30
+    alert_rule_test:
+      - alertname: OttlaQueueRedeliveriesHigh
+        eval_time: 15m
+      - alertname: OttlaQueueRedeliveriesHigh
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ottla, group: workers, topic: jobs}
+            exp_annotations:
+              summary: "Redeliveries a second of jobs to share group workers: 2."
+              runbook_url: "docs/runbook.md#ottlaqueueredeliverieshigh"
+          - exp_labels: {severity: warning, job: ottla, group: workers, topic: backlog}
+            exp_annotations:
+              summary: "Redeliveries a second of backlog to share group workers: 2."
+              runbook_url: "docs/runbook.md#ottlaqueueredeliverieshigh"

@@ -148,3 +148,54 @@ groups:
         annotations:
           summary: "A transaction on {{ $labels.instance }} has held back read_committed consumers for {{ $value | humanizeDuration }}."
           runbook_url: "docs/troubleshooting.md#ottlatransactionstuck"
+
+      # The queue rules aggregate away `instance` too. This one has the limit of OttlaConsumerLagging.
+      - alert: OttlaQueueRecordWaiting
+        expr: max by (job, group, topic) (ottla_share_group_oldest_record_age_seconds) > 300
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A record of {{ $labels.topic }} has waited {{ $value | humanizeDuration }} for share group {{ $labels.group }}."
+          runbook_url: "docs/runbook.md#ottlaqueuerecordwaiting"
+
+      # This is critical because the partition stops once its window is full. A busy group can have
+      # a letter on its way at every scrape, so a partition counts only while it writes none.
+      - alert: OttlaDeadLettersBlocked
+        expr: |
+          sum by (job, group, topic) (
+            max by (job, group, topic, partition) (ottla_share_group_waiting_dead_letters) > 0
+            unless on (job, group, topic, partition)
+            increase(ottla_share_group_dead_letters_total[5m]) > 0
+          )
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Dead letters that share group {{ $labels.group }} cannot write for {{ $labels.topic }}: {{ $value }}."
+          runbook_url: "docs/runbook.md#ottladeadlettersblocked"
+
+      # The long range makes one alert of occasional letters, instead of one alert for each.
+      - alert: OttlaDeadLettersWritten
+        expr: sum by (job, group, topic) (increase(ottla_share_group_dead_letters_total[1h])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Share group {{ $labels.group }} has given up on records of {{ $labels.topic }} in the last hour."
+          runbook_url: "docs/runbook.md#ottladeadletterswritten"
+
+      # A busy queue always has some redeliveries, so they must also reach a tenth of the topic's new
+      # records. With `unless`, the rule still works for a topic that has no series of new records.
+      - alert: OttlaQueueRedeliveriesHigh
+        expr: |
+          sum by (job, group, topic) (rate(ottla_share_group_redeliveries_total[5m])) > 0.1
+          unless
+          sum by (job, group, topic) (rate(ottla_share_group_redeliveries_total[5m]))
+            < on (job, topic) group_left ()
+          0.1 * sum by (job, topic) (rate(ottla_topic_received_records_total[5m]))
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Redeliveries a second of {{ $labels.topic }} to share group {{ $labels.group }}: {{ $value | humanize }}."
+          runbook_url: "docs/runbook.md#ottlaqueueredeliverieshigh"

@@ -45,6 +45,8 @@ ON_EACH_BROKER: dict[str, Callable[[Site], None]] = {
     "settings/brokers": settings.of_brokers,
     "settings/topics-and-groups": settings.of_topics_and_groups,
     "settings/quotas": settings.quotas,
+    "settings/address-quotas": settings.address_quotas,
+    "settings/subscriptions": settings.subscriptions,
     "transactions/open": transactions.open_one,
     "access/users": access.users,
     "access/acls": access.acls,

@@ -82,6 +82,57 @@ def quotas(site: Site) -> None:
     expect_soon(listed, [], "the quotas to go")
 
 
+def subscriptions(site: Site) -> None:
+    ottla, target = site.ottla, ("--client-metrics", site.name)
+
+    def own() -> dict[str, str]:
+        rows = ottla.json("config", "get", *target, "--all")
+        return {row["name"]: row["value"] for row in rows if row["source"] != "default"}
+
+    def is_listed() -> bool:
+        return site.name in site.context.tool(site.node, "client-metrics", "--list").split()
+
+    # The subscription matches no client, because other checks share the broker.
+    wanted = {"metrics": "org.apache.kafka.producer.,other.", "match": "client_id=nobody-.*"}
+    pairs = [f"{name}={value}" for name, value in wanted.items()]
+    expect_row(ottla.run("config", "set", *target, *pairs, "interval.ms=30s"), "interval.ms", 30000)
+    expect_equal(own(), {}, "the subscription after a mere plan")
+    ottla.run("config", "set", *target, *pairs, "interval.ms=30s", "--execute")
+    expect_soon(own, {**wanted, "interval.ms": "30000"}, "the subscription")
+    expect(is_listed(), "kafka-client-metrics does not list the subscription")
+    for bad, why in (("interval.ms=5", "interval"), ("match=colour=red", "colour")):
+        ottla.expect_refusal("config", "set", *target, bad, "--execute", saying=why)
+    ottla.run("config", "unset", *target, "interval.ms", "--execute")
+    expect_soon(own, wanted, "the settings that are left")
+    ottla.run("config", "unset", *target, *wanted, "--execute")
+    expect_soon(own, {}, "the settings to go")
+    expect(not is_listed(), "kafka-client-metrics lists a subscription that has no settings")
+
+
+def address_quotas(site: Site) -> None:
+    """The rates are too high to slow down the other checks on this broker."""
+    ottla, address, rate = site.ottla, ("--ip", "127.0.0.9"), "connection_creation_rate"
+
+    def listed(*flags: str) -> list[Any]:
+        rows = ottla.json("quota", "list", *flags)
+        found = [[row["entity"], row["name"], row["value"]] for row in rows if "ip" in row["entity"]]
+        return sorted(found, key=lambda row: row[2])
+
+    expect_row(ottla.run("quota", "set", *address, f"{rate}=5000"), rate, 5000)
+    expect_equal(listed(), [], "the quotas after a mere plan")
+    ottla.run("quota", "set", *address, f"{rate}=5000", "--execute")
+    ottla.run("quota", "set", "--default-ip", f"{rate}=9000", "--execute")
+    expected = [[{"ip": address[1]}, rate, 5000], [{"ip": None}, rate, 9000]]
+    expect_soon(listed, expected, "the quotas")
+    expect_equal(listed(*address), expected[:1], "the quota of one address")
+    for wrong in ([*address, "producer_byte_rate=1MB"], ["--user", site.name, f"{rate}=5000"]):
+        ottla.expect_refusal("quota", "set", *wrong, "--execute", saying="_rate")
+    ottla.run("quota", "unset", *address, "--execute")
+    expect_soon(listed, expected[1:], "the default quota")
+    ottla.run("quota", "unset", "--default-ip", rate, "--execute")
+    expect_soon(listed, [], "the quotas to go")
+
+
 def _value(site: Site, name: str, *flags: str) -> list[str]:
     (row,) = site.ottla.json("config", "get", name, *flags)
     return [row["value"], row["source"]]

@@ -13,7 +13,9 @@ from harness.matrix import LIBRDKAFKA
 from harness.metadata import partitions
 from harness.process import Process, wait_while_running
 from harness.suites.monitoring.prometheus import Prometheus
+from harness.suites.monitoring.queues import QUEUE, check_queue, expect_settled
 from harness.suites.monitoring.readers import check_alerts, check_dashboard, check_exposition
+from harness.suites.queues.remote import Queue
 
 SETTINGS = {
     "group.initial.rebalance.delay.ms": "0",
@@ -36,6 +38,7 @@ def one_node(context: Context) -> None:
     route = r"http://(\S+)/metrics"
     wait_while_running([broker.process], lambda: "/metrics" in broker.process.stdout, "the banner")
     prometheus = Prometheus(context, [expect_match(route, broker.process.stdout)[1]])
+    check_queue(context, broker, prometheus)
     load = _start_load(context, broker)
     check_dashboard(prometheus, {})
     check_alerts(prometheus)
@@ -47,16 +50,19 @@ def three_nodes(context: Context) -> None:
     cluster = context.cluster(settings=SETTINGS)
     targets = [_target(cluster, node.id) for node in cluster.nodes]
     prometheus = Prometheus(context, targets)
+    queue = check_queue(context, cluster, prometheus)
     load = _start_load(context, cluster)
     _check_lag(context, cluster, prometheus)
     check_dashboard(prometheus, {})
-    check_dashboard(prometheus, {"topic": "busy", "group": "readers"})
+    check_dashboard(prometheus, {"topic": f"(busy|{QUEUE})", "group": f"(readers|{QUEUE})"})
     check_alerts(prometheus)
     check_exposition(context, prometheus, targets)
     _finish(load)
     _check_catching_up(context, cluster, prometheus)
     _check_deletions(context, cluster, prometheus)
-    _check_lost_coordinator(context, cluster, prometheus)
+    _check_lost_coordinator(context, cluster, prometheus, queue)
+    queue.admin("delete-group")
+    prometheus.wait_for_values(f'{{__name__=~"ottla_.*", group="{QUEUE}"}}')
     prometheus.stop()
 
 
@@ -151,12 +157,16 @@ def _check_deletions(context: Context, cluster: Cluster, prometheus: Prometheus)
     prometheus.wait_for_values('sum(ottla_partition_leader{topic="busy"})', 3)
 
 
-def _check_lost_coordinator(context: Context, cluster: Cluster, prometheus: Prometheus) -> None:
-    """Kills a group's coordinator.
+def _check_lost_coordinator(
+    context: Context, cluster: Cluster, prometheus: Prometheus, queue: Queue
+) -> None:
+    """Kills the coordinator of a consumer group and of the queue, whose names hash alike.
 
-    Another node must report the lag, and the gauges that the alerts watch must show the lost node.
+    Another node must report the lag and the queue's counters, and the gauges that the alerts watch
+    must show the lost node.
     """
     coordinator = int(_run(context, cluster, "commit", "idle", "busy", "0", "0", "0"))
+    expect_equal(queue.admin("describe")["coordinator"], coordinator, "the queue's coordinator")
     ends = prometheus.query('max by (partition) (ottla_partition_high_watermark{topic="busy"})')
     prometheus.wait_for_values("ottla_under_replicated_partitions", 0, 0, 0)
     count = len(partitions(cluster))
@@ -168,6 +178,7 @@ def _check_lost_coordinator(context: Context, cluster: Cluster, prometheus: Prom
     prometheus.wait_for_values("ottla_under_min_isr_partitions + ottla_leaderless_partitions", 0, 0)
     lag = 'ottla_consumer_lag_records{group="idle"}'
     prometheus.wait_for_values(lag, *(end.value for end in ends))
+    expect_settled(prometheus)
 
 
 def _lag(unit: str) -> str:

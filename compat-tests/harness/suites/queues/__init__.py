@@ -9,7 +9,9 @@ from harness.faults.programs import build_python
 from harness.suites.queues import (
     acknowledging,
     administration,
+    consuming,
     dead_letters,
+    group_commands,
     kills,
     other_clients,
     planted,
@@ -24,6 +26,21 @@ from harness.toolchain import require
 Scenario = Callable[[Site], None]
 
 LAYOUTS = {"one-node": (NodeSpec(),), "three-nodes": THREE_NODES}
+COMMANDS: dict[str, Scenario] = {
+    "commands/consume/two-workers": consuming.two_workers,
+    "commands/consume/count": consuming.counted,
+    "commands/consume/formats": consuming.formats,
+    "commands/consume/new-group": consuming.new_group,
+    "commands/consume/reject": consuming.rejecting,
+    "commands/consume/read-committed": partial(consuming.transactions, "read_committed"),
+    "commands/consume/read-uncommitted": partial(consuming.transactions, "read_uncommitted"),
+    "commands/consume/compacted": consuming.compacted,
+    "commands/consume/other-type": consuming.other_type,
+    "commands/group/share": group_commands.share_group,
+    "commands/group/streams": group_commands.streams_group,
+    "commands/group/dead-letter-cause": group_commands.dead_letter_cause,
+}
+"""These run ottla's own commands, so `--broker kafka` leaves them out. `queues/kafka` has them."""
 SCENARIOS: dict[str, Scenario] = {
     "java/implicit": acknowledging.implicit,
     "java/explicit": acknowledging.explicit,
@@ -49,12 +66,13 @@ SCENARIOS: dict[str, Scenario] = {
     "tools/perf-test": other_clients.perf_test,
     "tools/verifiable": other_clients.verifiable_consumer,
     "tools/groups": other_clients.group_tools,
+    **COMMANDS,
     # These come last, because they leave the shared cluster large.
     "scale/workers": scale.workers,
     "scale/groups": scale.groups,
     "scale/partitions": scale.partitions,
 }
-OTTLA_ONLY = {dead_letters.missing_topic}
+OTTLA_ONLY = {dead_letters.missing_topic, *COMMANDS.values()}
 FURTHER_NEEDS: dict[str, list[Callable[[], object]]] = {
     "confluent-kafka": [build_python],
     "scale": [build_crowd],
@@ -72,8 +90,16 @@ def checks() -> list[Check]:
         for layout in LAYOUTS
         for name, scenario in SCENARIOS.items()
     ]
+    on_kafka = [
+        Check(f"queues/kafka/{name}", partial(_run_on_kafka, scenario), JAVA_NEEDS, ottla_only=True)
+        for name, scenario in COMMANDS.items()
+        # Kafka drops a dead letter that it cannot write, so nothing lags.
+        if scenario is not group_commands.dead_letter_cause
+    ]
     return [
         *on_shared_clusters,
+        *on_kafka,
+        Check("queues/killed-leader", consuming.killed_leader, JAVA_NEEDS, ottla_only=True),
         Check("queues/checker", planted.small_histories),
         Check("queues/kills", kills.kills, [*JAVA_NEEDS, partial(require, "kcat")], seconds=600),
     ]
@@ -81,5 +107,11 @@ def checks() -> list[Check]:
 
 def _run(layout: str, scenario: Scenario, context: Context) -> None:
     cluster = context.any_cluster(LAYOUTS[layout], SETTINGS, lambda _: None)
+    scenario(Site(context, cluster, Remote(context, cluster)))
+    cluster.expect_running()
+
+
+def _run_on_kafka(scenario: Scenario, context: Context) -> None:
+    cluster = context.any_kafka_cluster(LAYOUTS["one-node"], SETTINGS, lambda _: None)
     scenario(Site(context, cluster, Remote(context, cluster)))
     cluster.expect_running()

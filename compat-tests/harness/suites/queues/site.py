@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from harness.broker import Settings
 from harness.check import Context
 from harness.cluster import Cluster
+from harness.suites.commands.program import Program
+from harness.suites.commands.site import PATIENCE
 from harness.suites.queues.remote import Queue, Remote
 
 SHARE_SETTINGS = {
@@ -28,6 +30,11 @@ class Site:
     context: Context
     cluster: Cluster
     remote: Remote
+
+    @property
+    def ottla(self) -> Program:
+        """ottla's commands, for a check that is `ottla_only`."""
+        return Program(self.context, "-b", self.cluster.address, *PATIENCE)
 
     def queue(
         self, partitions: int = 1, group: Settings | None = None, topic: Settings | None = None

@@ -74,6 +74,15 @@ _CONFIG_CHANGES = """
     --alter --client app --delete-config producer_byte_rate => fails only in Kafka
     --alter --client-defaults --add-config consumer_byte_rate=90000000
     --alter --group readers --add-config consumer.session.timeout.ms=50000
+    --alter --ip 127.0.0.9 --add-config connection_creation_rate=5000
+    --alter --entity-type ips --entity-name 127.0.0.8 --add-config connection_creation_rate=6000
+    --alter --ip 127.0.0.8 --delete-config connection_creation_rate
+    --alter --ip 127.0.0.9 --add-config producer_byte_rate=1024 => fails
+    --alter --ip-defaults --add-config connection_creation_rate=9000
+    --alter --client-metrics apps --add-config 'metrics=[a.,b.],interval.ms=60000'
+    --alter --entity-type client-metrics --entity-name few --add-config metrics=c.,interval.ms=500
+    --alter --client-metrics few --delete-config interval.ms
+    --alter --client-metrics apps --add-config interval.ms=5 => fails
 """
 _CONFIG_STATE = """
     --describe --entity-type topics
@@ -82,6 +91,8 @@ _CONFIG_STATE = """
     --describe --entity-type clients
     --describe --user ann --client app
     --describe --entity-type groups
+    --describe --entity-type ips
+    --describe --entity-type client-metrics
 """
 _CONFIG_READS = """
     --describe --entity-type topics --entity-name a
@@ -94,6 +105,12 @@ _CONFIG_READS = """
     --describe --user missing
     --describe --user-defaults
     --describe --group readers
+    --describe --ip 127.0.0.9
+    --describe --ip 127.0.0.8
+    --describe --ip-defaults
+    --describe --client-metrics apps
+    --describe --client-metrics apps --all
+    --describe --client-metrics missing
     --describe => fails
 """
 _COMBINED_CHANGES = "\n".join(

@@ -1,7 +1,11 @@
-"""kafka-consumer-groups, on groups that are empty and on groups of each protocol with a member."""
+"""kafka-consumer-groups, on groups that are empty and on groups of each protocol with a member.
+
+A share group is beside them, which the tool leaves out.
+"""
 
 from harness.check import Context
 from harness.process import Process, wait_while_running
+from harness.suites.commands.program import Program
 from harness.suites.stand_ins.comparison import Case, Comparison, Target, comparing
 from harness.suites.stand_ins.twins import twin_brokers
 
@@ -25,6 +29,7 @@ _READS = """
     --describe --group modern --members
     --describe --all-groups
     --describe --all-groups --state
+    --describe --group workers
     --describe --group missing
     --describe => fails
 """
@@ -52,6 +57,9 @@ def consumer_groups(context: Context) -> None:
         comparison.prepare("topics", twins, _TOPICS)
         comparison.prepare("console-producer", twins, r"--topic t <<< 1\n2\n3\n4\n")
         comparison.prepare("consumer-groups", twins, _COMMITS)
+        for twin in twins:
+            share_group = ("workers", "--share", "--topic", "t", "--to", "beginning", "--execute")
+            Program(context, "-b", twin["server"]).run("group", "reset", *share_group)
         members = [_join(comparison, twin, "classic", "classic") for twin in twins]
         modern = _join(comparison, twins[0], "modern", "consumer")
         comparison.reads("consumer-groups", twins[0], _READS)
