@@ -36,6 +36,9 @@ def counted(site: Site) -> None:
     """`--count` stops inside a batch, and costs the other records of any partition no delivery."""
     queue = site.queue(partitions=3)
     places = [(p, offset) for p in range(3) for offset in queue.write(range(10), p)]
+    # A partition has a lag only once it has a start offset, and a short run may not reach them all.
+    reset = ("--share", "--topic", queue.name, "--to", "beginning", "--execute")
+    site.ottla.run("group", "reset", queue.name, *reset)
     found = []
     for wanted in 1, 4, 13:
         taken = _take(site, queue, "--count", str(wanted))
@@ -140,10 +143,11 @@ def other_type(site: Site) -> None:
     expect_equal(rest, ["job 1", "job 2"], "the consumer group's records after the refusals")
 
     _take(site, queue, "--count", "1")
-    site.ottla.expect_refusal(*consume, "--group", queue.name, saying="group")
+    converse = site.ottla.expect_refusal(*consume, "--group", queue.name, saying=queue.name)
     expect_equal(_take(site, queue), [(0, 1, 1), (0, 2, 1)], "the share group's records")
     # Such a command would rewind the consumer group.
     expect("group reset" not in refusal, f"the refusal advises a reset:\n{refusal}")
+    expect_match("another type|share group", converse)
 
 
 def killed_leader(context: Context) -> None:

@@ -29,7 +29,6 @@ _READS = """
     --describe --group modern --members
     --describe --all-groups
     --describe --all-groups --state
-    --describe --group workers
     --describe --group missing
     --describe => fails
 """
