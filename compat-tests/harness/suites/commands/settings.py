@@ -105,7 +105,7 @@ def subscriptions(site: Site) -> None:
     ottla.run("config", "unset", *target, "interval.ms", "--execute")
     expect_soon(own, wanted, "the settings that are left")
     ottla.run("config", "unset", *target, *wanted, "--execute")
-    expect_soon(own, {}, "the settings to go")
+    expect_soon(lambda: len(own()), 0, "the settings to go")
     expect(not is_listed(), "kafka-client-metrics lists a subscription that has no settings")
 
 
@@ -115,7 +115,9 @@ def address_quotas(site: Site) -> None:
 
     def listed(*flags: str) -> list[Any]:
         rows = ottla.json("quota", "list", *flags)
-        found = [[row["entity"], row["name"], row["value"]] for row in rows if "ip" in row["entity"]]
+        found = [
+            [row["entity"], row["name"], row["value"]] for row in rows if "ip" in row["entity"]
+        ]
         return sorted(found, key=lambda row: row[2])
 
     expect_row(ottla.run("quota", "set", *address, f"{rate}=5000"), rate, 5000)

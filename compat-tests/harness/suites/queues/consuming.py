@@ -86,7 +86,7 @@ def rejecting(site: Site) -> None:
     expect_equal(_take(site, queue), [(0, n, 1) for n in range(2, 5)], "the other records")
     queue.expect_lag(0)
     expect_soon(
-        lambda: sorted((source_of(each), each.value) for each in site.remote.read(topic)),
+        lambda: sorted((source_of(each), str(each.value)) for each in site.remote.read(topic)),
         [((0, 0), "job 0"), ((0, 1), "job 1")],
         "the dead letters",
     )

@@ -94,7 +94,7 @@ def dead_letter_cause(site: Site) -> None:
     missing, closed = f"dlq.{name}-missing", f"dlq.{name}-closed"
     site.remote.create_topic(closed)
     queue = site.queue()
-    faults = (missing, "does not exist", []), (closed, "takes no dead letters", ["--execute"])
+    faults = (missing, "does not exist", ()), (closed, "takes no dead letters", ("--execute",))
     for topic, fault, confirmation in faults:
         queue.admin("configure-group", settings={TOPIC_SETTING: topic})
         queue.expect_settings({TOPIC_SETTING: topic})
@@ -106,7 +106,7 @@ def dead_letter_cause(site: Site) -> None:
         remedy = expect_match(f"^- .*{topic} {fault}.*`ottla (.*)`", text)[1]
         ottla.run(*remedy.split(), *confirmation)
         _expect_offsets(site, start=offset + 1, lag=0)
-        expect_soon(lambda: _causes(site), [], "the cause to go")
+        expect_soon(lambda: len(_causes(site)), 0, "the cause to go")
         letters = list(map(source_of, site.remote.read(topic)))
         expect_equal(letters, [(0, offset)], "the dead letters")
 
