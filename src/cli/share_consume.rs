@@ -53,12 +53,16 @@ impl ShareConsume<'_> {
         let Ok(settings) = cluster.describe_target_settings(&target).await else { return };
         let start = settings.get("share.auto.offset.reset").and_then(|setting| setting.value.as_deref());
         if start == Some("latest")
+            && cluster
+                .describe_group(group)
+                .await
+                .is_ok_and(|it| it.is_none_or(|it| it.group_type == "share"))
             && let Ok(progress) = cluster.share_progress(group).await
             && !progress.start_offsets.keys().any(|(name, _)| name == topic)
         {
             note(format_args!(
                 "Group {group} is new to {topic}, so it starts at the end. For the earlier records, stop its workers \
-                 and run `ottla group reset {group} --topic {topic} --to beginning`."
+                 and run `ottla group reset {group} --share --topic {topic} --to beginning`."
             ));
         }
     }
