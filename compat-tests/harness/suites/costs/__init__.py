@@ -5,7 +5,7 @@ from functools import partial
 
 from harness.check import Check
 from harness.expect import expect
-from harness.suites.costs import apis, groups, reads, small, waits
+from harness.suites.costs import apis, groups, reads, share, small, streams, telemetry, tokens, waits
 from harness.suites.costs.catalogue import APIS
 from harness.suites.costs.messages import schemas
 from harness.toolchain import require
@@ -20,6 +20,17 @@ _CASES = {
     "patterns-after-a-change": groups.patterns_after_a_change,
     "large-joins": groups.large_joins,
     "large-static-rejoin": groups.large_static_rejoin,
+    "share-members": share.full_group,
+    "share-sessions": share.all_sessions,
+    "share-partitions": share.all_memory,
+    "records-in-flight": share.full_windows,
+    "streams-members": streams.full_group,
+    "streams-tasks": streams.all_memory,
+    "streams-long-ids": streams.long_ids_in_assignments,
+    "streams-task-offsets": streams.long_ids_in_offsets,
+    "telemetry-series": telemetry.all_series,
+    "many-subscriptions": telemetry.many_patterns,
+    "many-tokens": tokens.all_tokens,
     "few-files": reads.more_partitions_than_files,
     "searches-by-time": reads.searches_in_a_large_batch,
     "steady-consumers": reads.steady_consumers,

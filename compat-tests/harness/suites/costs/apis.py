@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from harness.broker import free_port
 from harness.check import Context
 from harness.expect import Failure, expect, wait_until
-from harness.suites.costs import state
+from harness.suites.costs import state, tokens
 from harness.suites.costs.bystanders import Bystanders
 from harness.suites.costs.catalogue import APIS, CASES
 from harness.suites.costs.catalogue.case import Case, Turn
@@ -86,14 +86,14 @@ def _run(testbed: "Testbed", case: Case) -> list[Result]:
     A refused request is halved until it is served, so that a request near the broker's limit is
     measured too.
     """
-    subject = testbed.fresh_broker()
+    subject = testbed.fresh_broker(case)
     results = [_measure(testbed, subject, case, case.size)]
     while (last := results[-1]).refusal and last.size > 1 and subject.started:
         results.append(_measure(testbed, subject, case, last.size // 2))
     if last.refusal and case.size > 1 and last.size == 1 and subject.started:
         # Retry on a fresh broker: the accepted parts of larger requests may have used up a limit.
         subject.stop()
-        subject = testbed.fresh_broker()
+        subject = testbed.fresh_broker(case)
         results.append(last := _measure(testbed, subject, case, 1))
     if last.refusal and case.size > 1 and last.size == 1:
         last.problems.append(f"even the smallest got {last.refusal}")
@@ -113,17 +113,18 @@ def _run(testbed: "Testbed", case: Case) -> list[Result]:
 def _measure(testbed: "Testbed", subject: Subject, case: Case, size: int) -> Result:
     """Sends the case's request at one size. If the broker dies or stalls, it is left stopped."""
     result = Result(case, size)
-    requests = [case.build(Turn(size, each, testbed.state)) for each in range(case.connections)]
+    turns = [Turn(size, each, testbed.state) for each in range(case.connections)]
+    requests = [case.build(turn) for turn in turns]
     frames = _encode(requests)
     subject.forget_peak_memory()
     cpu_before = cpu_seconds(subject.pid)
     since = time.time()
     with Bystanders(subject) as bystanders, ExitStack() as held:
-        port = testbed.sasl_port if case.before_login else subject.port
+        port = testbed.sasl_port if case.before_login or case.logs_in else subject.port
         peers, threads = held.enter_context(subject.crowd(case.connections, port))
         pending = [
-            threads.submit(_exchange, peer, case, request, frame)
-            for peer, request, frame in zip(peers, requests, frames, strict=True)
+            threads.submit(_exchange, peer, case, turn, request, frame)
+            for peer, turn, request, frame in zip(peers, turns, requests, frames, strict=True)
         ]
         deadline = time.monotonic() + MOST_RESPONSE_SECONDS
         is_answered = False
@@ -156,7 +157,7 @@ def _encode(requests: Sequence[Request]) -> list[bytes]:
     return [first if request == requests[0] else request.encode() for request in requests]
 
 
-def _exchange(peer: Peer, case: Case, request: Request, frame: bytes) -> Outcome:
+def _exchange(peer: Peer, case: Case, turn: Turn, request: Request, frame: bytes) -> Outcome:
     """Sends one request.
 
     The time is measured from its last byte, because the broker may not read a large frame until it
@@ -166,6 +167,10 @@ def _exchange(peer: Peer, case: Case, request: Request, frame: bytes) -> Outcome
     try:
         if case.before_login:
             peer.call(case.before_login)
+        if case.logs_in:
+            tokens.log_in(peer, state.TOKEN_OWNER)
+        if case.opening:
+            peer.call(case.opening(turn))
         peer.send(frame)
         began = time.monotonic()
         errors = peer.errors(request)
@@ -228,13 +233,14 @@ class Testbed:
         builder = Subject(context, self._original, self._settings, limits())
         builder.start()
         with builder.client() as peer:
+            self.state = state.build(peer, self.sasl_port)
+            # The telemetry APIs are advertised only once the state has its subscription.
             self.apis = [api_name(key) for key in peer.api_versions()]
-            self.state = state.build(peer)
         self.setting_names = builder.setting_names()
         report(f"the state is built, and takes {megabytes(builder.resident_memory())}")
         builder.stop()
 
-    def fresh_broker(self) -> Subject:
+    def fresh_broker(self, case: Case) -> Subject:
         data = self._original.with_name("copy")
         self._context.processes.kill_all()
         shutil.rmtree(data, ignore_errors=True)
@@ -243,5 +249,7 @@ class Testbed:
         subject.start()
         with subject.client() as peer:
             state.wait_until_loaded(peer)
+            if case.preparation:
+                case.preparation(peer)
         wait_until_idle(subject.pid)
         return subject

@@ -3,20 +3,27 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from harness.suites.costs.messages import Fields, Request
+from harness.suites.costs.messages import Fields, Repeated, Request
 from harness.suites.costs.peer import Peer
 from harness.suites.disks.batches import batch, record_head
 from harness.suites.overload import compressed
 from harness.suites.overload.compressed import MIB
 
 TIMEOUT_MS = 60_000
-TOPIC_RESOURCE = 2
+TOPIC_RESOURCE, SUBSCRIPTION_RESOURCE, GROUP_RESOURCE = 2, 16, 32
 HOUR_MS = 3_600_000
 LONG_SESSIONS = {
-    "group.consumer.session.timeout.ms": str(HOUR_MS),
-    "group.consumer.max.session.timeout.ms": str(HOUR_MS),
+    f"group.{kind}.{name}": str(HOUR_MS)
+    for kind in ("consumer", "share", "streams")
+    for name in ("session.timeout.ms", "max.session.timeout.ms")
 }
-"""Settings that keep KIP-848 members in their groups for an hour without a heartbeat."""
+"""Settings that keep members in consumer, share and streams groups for an hour of silence."""
+PROMPT_ASSIGNMENTS = {
+    "group.share.assignment.interval.ms": "0",
+    "group.streams.assignment.interval.ms": "0",
+    "group.streams.initial.rebalance.delay.ms": "0",
+}
+"""Settings under which each join of a share or streams group computes an assignment at once."""
 _GZIP = 1
 
 
@@ -110,4 +117,17 @@ def set_retention(topics: Iterable[str], milliseconds: int) -> Request:
         {"ResourceType": TOPIC_RESOURCE, "ResourceName": name, "Configs": configs}
         for name in topics
     ]
+    return Request("IncrementalAlterConfigs", 1, {"Resources": resources})
+
+
+def topic_id(peer: Peer, topic: str) -> bytes:
+    described = peer.call_patiently(Request("Metadata", 12, {"Topics": [{"Name": topic}]}))
+    return bytes(described["Topics"][0]["TopicId"])
+
+
+def configure(resource_type: int, name: str, settings: Fields, count: int = 0) -> Request:
+    """Sets one resource's settings or, with a `numbered` name, those of `count` resources."""
+    configs = [{"Name": key, "Value": value} for key, value in settings.items()]
+    resource = {"ResourceType": resource_type, "ResourceName": name, "Configs": configs}
+    resources = Repeated(resource, count) if count else [resource]
     return Request("IncrementalAlterConfigs", 1, {"Resources": resources})

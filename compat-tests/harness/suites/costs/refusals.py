@@ -1,11 +1,12 @@
 """The rule for a request over a limit: a refusal must be quick, and must name the setting."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from harness.expect import Failure, expect, wait_until
 from harness.suites.costs.messages import Errors, Request
+from harness.suites.costs.peer import Peer
 from harness.suites.costs.subject import Subject, settings_in
 
 MOST_REFUSAL_SECONDS = 5.0
@@ -62,3 +63,22 @@ def serve_or_refuse(subject: Subject, requests: Sequence[Request]) -> list[bool]
         seconds = outcomes[0].seconds
         expect(seconds < MOST_REFUSAL_SECONDS, f"the refusals took {seconds:.1f} s")
     return [not outcome.refusal() for outcome in outcomes]
+
+
+def fill_until_refused(
+    subject: Subject, peer: Peer, requests: Iterable[Request], setting: str
+) -> int:
+    """Sends requests one by one until one is refused, and returns how many were served.
+
+    The refusal must be quick, and must name `setting`.
+    """
+    for served, request in enumerate(requests):
+        since = time.time()
+        outcome = Outcome(peer.attempt(request), time.time() - since)
+        if refusal := outcome.refusal():
+            named = named_settings(subject, {setting}, outcome, since)
+            expect(bool(named), f"{request.api} got {refusal}, and {setting} was not named")
+            seconds = outcome.seconds
+            expect(seconds < MOST_REFUSAL_SECONDS, f"the refusal took {seconds:.1f} s")
+            return served
+    raise Failure(f"{setting} has refused nothing")

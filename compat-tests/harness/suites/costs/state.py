@@ -1,9 +1,9 @@
-"""Builds the topics, groups, transactions, ACLs and quotas that costly requests work on."""
+"""Builds the topics, groups, transactions, ACLs, quotas and tokens that costly requests work on."""
 
 from dataclasses import dataclass
 from functools import partial
 
-from harness.suites.costs import bystanders, ordinary
+from harness.suites.costs import bystanders, ordinary, telemetry, tokens
 from harness.suites.costs.messages import Fields, Repeated, Request, nth, numbered
 from harness.suites.costs.peer import Peer
 from harness.suites.disks.batches import Producer, plain_batch
@@ -39,11 +39,16 @@ GUARDED = "guarded."
 """Half of the ACLs are for topics with this prefix, and the others name one TOPIC each."""
 USERS = 2000
 USER = numbered("user-")
+TOKENS = 1000
+TOKEN_OWNER = nth(USER, 0)
+TELEMETRY_CLIENTS = 32
 
 SETTINGS = {
     "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
     "allow.everyone.if.no.acl.found": "true",
     **ordinary.LONG_SESSIONS,
+    **ordinary.PROMPT_ASSIGNMENTS,
+    **tokens.SETTINGS,
     "transaction.max.timeout.ms": str(ordinary.HOUR_MS),
     "log.scrub.initial.delay.ms": str(ordinary.HOUR_MS),
 }
@@ -63,16 +68,25 @@ class State:
     wide_id: bytes
     producer: Producer
     """A producer whose open transaction includes every partition of WIDE, and the first GROUP."""
+    token_hmac: bytes
+    subscription_ids: list[int]
+    """What each of the TELEMETRY_CLIENTS must name in its pushes."""
 
 
-def build(peer: Peer) -> State:
+def build(peer: Peer, sasl_port: int) -> State:
     _create_topics(peer)
     _create_rules(peer)
     _commit_offsets(peer)
     members = [_join_heavily(peer, name) for name in names(HEAVY_GROUP, HEAVY_GROUPS)]
     epochs = [_subscribe(peer, name) for name in names(CONSUMER_GROUP, CONSUMER_GROUPS)]
     wide = peer.call(Request("Metadata", 12, {"Topics": [{"Name": WIDE}]}))["Topics"][0]
-    return State(members[0], epochs[0], wide["TopicId"], _begin_transactions(peer))
+    producer = _begin_transactions(peer)
+    with Peer(sasl_port) as owner:
+        tokens.log_in(owner, TOKEN_OWNER)
+        hmacs = [owner.call(tokens.create())["Hmac"] for _ in range(TOKENS)]
+    peer.call(telemetry.subscribe("everything"))
+    ids = [peer.call(telemetry.query(each))["SubscriptionId"] for each in range(TELEMETRY_CLIENTS)]
+    return State(members[0], epochs[0], wide["TopicId"], producer, hmacs[0], ids)
 
 
 def wait_until_loaded(peer: Peer) -> None:
@@ -103,7 +117,7 @@ def quota(user: str) -> Fields:
 
 
 def credential(user: str, salt_bytes: int = 32) -> Fields:
-    secret = {"Salt": b"s" * salt_bytes, "SaltedPassword": b"p" * 32}
+    secret = {"Salt": b"s" * salt_bytes, "SaltedPassword": tokens.SALTED_PASSWORD}
     return {"Name": user, "Mechanism": 1, "Iterations": 4096, **secret}
 
 

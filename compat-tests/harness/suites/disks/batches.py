@@ -1,4 +1,4 @@
-"""Record batches of one record each, written and read."""
+"""Record batches, most of one record each, written and read."""
 
 import struct
 import time
@@ -36,11 +36,20 @@ def plain_batch(value: bytes, producer: Producer | None = None, sequence: int = 
     return batch(record_head(len(value)) + value + b"\0", 0, producer, sequence)
 
 
-def batch(body: bytes, codec: int, producer: Producer | None = None, sequence: int = -1) -> bytes:
+def empty_records(count: int) -> bytes:
+    """Returns a batch of `count` records that have neither a key nor a value."""
+    records = [b"\0\0" + unsigned_varint(2 * delta) + b"\1\1\0" for delta in range(count)]
+    return batch(b"".join(unsigned_varint(2 * len(it)) + it for it in records), 0, count=count)
+
+
+def batch(
+    body: bytes, codec: int, producer: Producer | None = None, sequence: int = -1, count: int = 1
+) -> bytes:
     now = int(time.time() * 1000)
     attributes = codec | (_TRANSACTIONAL if producer else 0)
     identity = (producer.id, producer.epoch) if producer else (-1, -1)
-    covered = struct.pack(">hiqqqhii", attributes, 0, now, now, *identity, sequence, 1) + body
+    fields = attributes, count - 1, now, now, *identity, sequence, count
+    covered = struct.pack(">hiqqqhii", *fields) + body
     return struct.pack(">qiibI", 0, len(covered) + 9, -1, 2, crc32c(covered)) + covered
 
 

@@ -27,15 +27,17 @@ class Server(Ottla):
     def client(self) -> Client:
         return Client(self.port)
 
+    def metrics_page(self) -> str:
+        with closing(http.client.HTTPConnection("127.0.0.1", self._http_port, timeout=60)) as web:
+            web.request("GET", "/metrics")
+            return web.getresponse().read().decode()
+
     def metric(self, series: str) -> float:
         """Returns a metric's value.
 
         An absent series is 0, as a counter is before its first event.
         """
-        with closing(http.client.HTTPConnection("127.0.0.1", self._http_port, timeout=60)) as web:
-            web.request("GET", "/metrics")
-            page = web.getresponse().read().decode()
-        match = re.search(rf"^{re.escape(series)} (\S+)$", page, re.MULTILINE)
+        match = re.search(rf"^{re.escape(series)} (\S+)$", self.metrics_page(), re.MULTILINE)
         return float(match[1]) if match else 0
 
     def wait_for_metric(self, series: str, value: float) -> None:

@@ -26,6 +26,7 @@ def variants() -> list[Check]:
     return [
         *(_check(f"kafka-{r}", partial(one_node.earlier, r), partial(fetch, r)) for r in EARLIER),
         _check("from-zookeeper", zookeeper.migrated, kcat, partial(fetch, OLDEST)),
+        Check("importing/earlier-import", queues.earlier_import, JAVA_NEEDS, 400, ottla_only=True),
         _check("several-directories", one_node.several_directories),
         _check("killed", one_node.killed),
         _check("three-nodes", clusters.combined, kcat),

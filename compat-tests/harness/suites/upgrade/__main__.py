@@ -10,7 +10,8 @@ from harness.check import Check
 from harness.expect import Failure, expect
 from harness.matrix import JAVA, LIBRDKAFKA
 from harness.runner import run_checks
-from harness.suites.upgrade import fixture, levels
+from harness.suites.costs.messages import schemas
+from harness.suites.upgrade import features, fixture, levels
 from harness.suites.upgrade.releases import Release, releases
 from harness.suites.upgrade.roll import roll
 from harness.suites.upgrade.traffic import build_transactor
@@ -32,7 +33,7 @@ def main() -> int:
         expect(ottla.is_file(), f"no ottla binary at {ottla}")
         # Build the releases now, because a build can exceed the runner's time limit for `needs`.
         for release in released:
-            if any(check.name == f"upgrade/roll/{release.commit}" for check in checks):
+            if any(check.name.endswith(f"/{release.commit}") for check in checks):
                 expect(release.program() != ottla, f"{ottla} is the release itself")
         return 1 if run_checks(checks, ottla, seed=0) else 0
     except Failure as failure:
@@ -51,6 +52,9 @@ def _checks(released: list[Release]) -> list[Check]:
     for release in released:
         name = f"upgrade/roll/{release.commit}"
         checks.append(Check(name, partial(roll, release), needs, ROLL_SECONDS))
+        if release.format < features.LEVEL:
+            run = partial(features.held_back_until_the_upgrade, release)
+            checks.append(Check(f"upgrade/features/{release.commit}", run, [schemas], 400))
     return checks
 
 
@@ -81,7 +85,7 @@ def _parse_arguments() -> argparse.Namespace:
         prog="compat-tests/upgrade/run", description="Checks the upgrade from each release."
     )
     parser.add_argument(
-        "names", nargs="*", metavar="NAME", help="new-cluster, fixture or roll (default: all)"
+        "names", nargs="*", metavar="NAME", help="new-cluster, fixture, roll or features (default: all)"
     )
     parser.add_argument(
         "--ottla", type=Path, metavar="PATH", help="the binary (default: a static release build)"

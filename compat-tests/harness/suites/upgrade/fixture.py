@@ -86,6 +86,15 @@ def read(release: Release, context: Context) -> None:
     _expect_readable(context, context.ottla, folder_of(release))
 
 
+def unpack(fixture: Path, data: Path) -> Any:
+    """Makes `data` a data directory with the fixture's contents, and returns the manifest."""
+    manifest = json.loads((fixture / "expected.json").read_text())
+    shutil.copytree(fixture / "data", data, dirs_exist_ok=True)
+    for name in manifest["empty_folders"]:
+        (data / name).mkdir()
+    return manifest
+
+
 class _InTheFuture(Ottla):
     def __init__(self, context: Context, program: Path, data: Path, settings: Settings) -> None:
         super().__init__(program, context.processes, data, settings)
@@ -148,11 +157,8 @@ def _expect_portable(data: Path) -> None:
 
 def _expect_readable(context: Context, program: Path, fixture: Path) -> None:
     """Starts twice, so that the program also reads whatever it rewrote the first time."""
-    manifest = json.loads((fixture / "expected.json").read_text())
     data = context.scratch / "read"
-    shutil.copytree(fixture / "data", data)
-    for name in manifest["empty_folders"]:
-        (data / name).mkdir()
+    manifest = unpack(fixture, data)
     broker = Ottla(program, context.processes, data, manifest["settings"] | _PROMPT_HOUSEKEEPING)
     for start in "first", "second":
         broker.start()

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from harness.suites.costs.messages import Fields, Request, numbered
+from harness.suites.costs.peer import Peer
 from harness.suites.costs.state import State
 
 MOST_ELEMENTS = 400_000
@@ -29,6 +30,7 @@ class Code(IntEnum):
     INVALID_TOPIC = 17
     UNKNOWN_MEMBER_ID = 25
     UNSUPPORTED_SASL_MECHANISM = 33
+    UNSUPPORTED_VERSION = 35
     INVALID_PARTITIONS = 37
     INVALID_REPLICA_ASSIGNMENT = 39
     INVALID_CONFIG = 40
@@ -36,14 +38,19 @@ class Code(IntEnum):
     CONCURRENT_TRANSACTIONS = 51
     LOG_DIR_NOT_FOUND = 57
     SASL_AUTHENTICATION_FAILED = 58
+    DELEGATION_TOKEN_NOT_FOUND = 62
     GROUP_ID_NOT_FOUND = 69
     ELECTION_NOT_NEEDED = 84
     RESOURCE_NOT_FOUND = 91
     INVALID_UPDATE_VERSION = 95
+    UNKNOWN_TOPIC_ID = 100
     BROKER_ID_NOT_REGISTERED = 102
     INCONSISTENT_CLUSTER_ID = 104
     TRANSACTIONAL_ID_NOT_FOUND = 105
     FENCED_MEMBER_EPOCH = 110
+    INVALID_RECORD_STATE = 121
+    REBOOTSTRAP_REQUIRED = 129
+    CONTROLLER_ID_NOT_REGISTERED = 136
 
 
 class Turn(NamedTuple):
@@ -71,6 +78,12 @@ class Case:
     connections: int = 4
     before_login: Request | None = None
     """A request to send first. If it is set, both go unauthenticated to a SASL listener."""
+    logs_in: bool = False
+    """Whether each connection first logs in as the owner of the state's delegation tokens."""
+    preparation: Callable[[Peer], object] | None = None
+    """Adds to the state what only this case needs. It is not measured."""
+    opening: Callable[[Turn], Request] | None = None
+    """A request that each connection sends first, such as the one that opens its share session."""
 
 
 def case(
@@ -81,11 +94,12 @@ def case(
     size: int = 1,
     *ordinary_codes: Code,
     connections: int = 4,
+    **more: Any,
 ) -> Case:
     def build(turn: Turn) -> Request:
         return Request(api, version, fields(turn))
 
-    return Case(api, shape, build, size, ordinary_codes, connections)
+    return Case(api, shape, build, size, ordinary_codes, connections, **more)
 
 
 CROWD = 32

@@ -104,6 +104,42 @@ CASES = [
         connections=CROWD,
     ),
     case(
+        "OffsetCommit",
+        10,
+        "one partition N times, by its topic's id",
+        lambda turn: {
+            "GroupId": turn.own("g"),
+            "Topics": Repeated({"TopicId": turn.state.wide_id, "Partitions": [{}]}, turn.size),
+        },
+        MOST_ELEMENTS // 2,
+    ),
+    case(
+        "OffsetFetch",
+        10,
+        "all offsets of N groups that have 8 MB of metadata each, by topic id",
+        lambda turn: {
+            "Groups": Repeated({"GroupId": state.ANNOTATED_GROUP, "Topics": None}, turn.size)
+        },
+        state.ANNOTATED_GROUPS,
+        connections=CROWD,
+    ),
+    case(
+        "OffsetFetch",
+        10,
+        "a partition with the longest metadata N times, by its topic's id",
+        lambda turn: {
+            "Groups": [
+                {
+                    "GroupId": _ANNOTATED,
+                    "Topics": Repeated(
+                        {"TopicId": turn.state.wide_id, "PartitionIndexes": [0]}, turn.size
+                    ),
+                }
+            ]
+        },
+        MOST_ELEMENTS // 2,
+    ),
+    case(
         "OffsetFetch",
         8,
         "all offsets of N groups that have 8 MB of metadata each",
@@ -261,6 +297,14 @@ CASES = [
         2,
         "N groups, most of them unknown",
         lambda turn: {"GroupsNames": Repeated(state.GROUP, turn.size)},
+        MOST_ELEMENTS,
+        Code.GROUP_ID_NOT_FOUND,
+    ),
+    case(
+        "DeleteGroups",
+        3,
+        "N unknown groups, each with a message",
+        lambda turn: {"GroupsNames": Repeated(SHORT_NAME, turn.size)},
         MOST_ELEMENTS,
         Code.GROUP_ID_NOT_FOUND,
     ),

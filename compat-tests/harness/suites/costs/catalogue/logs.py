@@ -201,6 +201,13 @@ CASES = [
         MOST_LONG_STRINGS,
         Code.INVALID_TOPIC,
     ),
+    case(
+        "DescribeLogDirs",
+        5,
+        "every partition, and whether its directory is cordoned",
+        lambda _: {"Topics": None},
+        connections=CROWD,
+    ),
     case("DescribeLogDirs", 4, "every partition", lambda _: {"Topics": None}, connections=CROWD),
     case(
         "DescribeLogDirs",

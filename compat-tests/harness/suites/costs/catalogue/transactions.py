@@ -121,6 +121,17 @@ CASES = [
         24_000,
     ),
     case(
+        "TxnOffsetCommit",
+        6,
+        "one partition N times, by its topic's id",
+        lambda turn: {
+            **state.identity(turn.state.producer),
+            "GroupId": nth(state.GROUP, 0),
+            "Topics": Repeated({"TopicId": turn.state.wide_id, "Partitions": [{}]}, turn.size),
+        },
+        MOST_ELEMENTS // 2,
+    ),
+    case(
         "EndTxn",
         3,
         "a commit of 2,000 partitions",
@@ -141,6 +152,13 @@ CASES = [
         "a marker for one partition, N times",
         lambda turn: _markers(turn, 1, Repeated(0, turn.size)),
         MOST_ELEMENTS,
+    ),
+    case(
+        "WriteTxnMarkers",
+        2,
+        "N markers with a transaction version, for one partition",
+        lambda turn: _markers(turn, turn.size, [0]),
+        MOST_ELEMENTS // 3,
     ),
     case(
         "DescribeTransactions",
