@@ -5,7 +5,17 @@ from functools import partial
 
 from harness.check import Check
 from harness.expect import expect
-from harness.suites.costs import apis, groups, reads, share, small, streams, telemetry, tokens, waits
+from harness.suites.costs import (
+    apis,
+    groups,
+    reads,
+    share,
+    small,
+    streams,
+    telemetry,
+    tokens,
+    waits,
+)
 from harness.suites.costs.catalogue import APIS
 from harness.suites.costs.messages import schemas
 from harness.toolchain import require

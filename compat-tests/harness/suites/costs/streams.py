@@ -66,7 +66,9 @@ def all_memory(context: Context) -> None:
     with running(context, _SETTINGS) as subject, subject.client() as peer:
         ordinary.create_topics(peer, [_TOPIC], 500)
         with watched(subject):
-            joins = [join(f"group-{number}", "member", readers(_TOPIC, 400)) for number in range(40)]
+            joins = [
+                join(f"group-{number}", "member", readers(_TOPIC, 400)) for number in range(40)
+            ]
             for request in joins:
                 serve_or_refuse(subject, [request])
             wait_for_log(subject, r"max\.group\.member\.bytes")

@@ -66,7 +66,9 @@ def all_tokens(context: Context) -> None:
             for peer in peers:
                 log_in(peer, "owner")
             token = create(users(numbered("u"), 100))
-            count = fill_until_refused(subject, peers[0], repeat(token, 100_000), "max.metadata.bytes")
+            count = fill_until_refused(
+                subject, peers[0], repeat(token, 100_000), "max.metadata.bytes"
+            )
             report(f"{count:,} tokens with 100 renewers each")
             for request, codes in (
                 (Request("DescribeDelegationToken", 3, {"Owners": None}), set()),

@@ -85,7 +85,10 @@ def _parse_arguments() -> argparse.Namespace:
         prog="compat-tests/upgrade/run", description="Checks the upgrade from each release."
     )
     parser.add_argument(
-        "names", nargs="*", metavar="NAME", help="new-cluster, fixture, roll or features (default: all)"
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="new-cluster, fixture, roll or features (default: all)",
     )
     parser.add_argument(
         "--ottla", type=Path, metavar="PATH", help="the binary (default: a static release build)"

@@ -18,11 +18,12 @@ from harness.suites.upgrade.levels import Levels
 from harness.suites.upgrade.releases import Release
 
 LEVEL = 2
+_PROTOCOLS = "PLAINTEXT:PLAINTEXT,SASL:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT"
 _SETTINGS = {
     **fixture.SETTINGS,
     **tokens.SETTINGS,
     "super.users": "User:ANONYMOUS;User:owner",
-    "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT",
+    "listener.security.protocol.map": _PROTOCOLS,
     "inter.broker.listener.name": "PLAINTEXT",
     "sasl.enabled.mechanisms": "SCRAM-SHA-256",
 }
