@@ -3,7 +3,7 @@
 from typing import Any
 
 from harness.check import Context
-from harness.expect import expect_equal
+from harness.expect import expect, expect_equal
 from harness.suites.costs import ordinary
 from harness.suites.costs.bystanders import watched
 from harness.suites.costs.messages import Fields, Repeated, Request, nth, numbered
@@ -76,11 +76,11 @@ def all_memory(context: Context) -> None:
 
 
 def long_ids_in_assignments(context: Context) -> None:
-    """Describes 40 members that each have a task of 200 subtopologies with the longest ids.
+    """Describes 200 members that each have a task of 60 subtopologies with the longest ids.
 
     The group stores each id once, but its description repeats them for every member.
     """
-    _describe_members(context, 40, readers(_TOPIC, 200, _LONG_ID), partitions=40)
+    _describe_members(context, 200, readers(_TOPIC, 60, _LONG_ID), partitions=200)
 
 
 def long_ids_in_offsets(context: Context) -> None:
@@ -98,6 +98,7 @@ def _describe_members(
         with watched(subject):
             joins = (join("group", f"member-{it}", topology, **more) for it in range(members))
             served = [serve_or_refuse(subject, [request])[0] for request in joins]
+            expect(any(served), "no member has joined, so there is nothing to describe")
             report(f"{sum(served)} members")
             serve_or_refuse(subject, [describe(["group"])])
         subject.expect_peak_below(MOST_RESIDENT)
