@@ -56,6 +56,15 @@ impl ApiInfo {
         self.is_any_of(&[ApiKey::AlterConfigs, ApiKey::IncrementalAlterConfigs])
     }
 
+    /// Whether this changes a delegation token, which the first release's controller would take for malformed.
+    pub fn is_for_tokens(&self) -> bool {
+        self.is_any_of(&[
+            ApiKey::CreateDelegationToken,
+            ApiKey::RenewDelegationToken,
+            ApiKey::ExpireDelegationToken,
+        ])
+    }
+
     /// Whether this is one of the two SASL APIs, to which no quota applies.
     pub fn is_for_authentication(&self) -> bool {
         self.is_any_of(&[ApiKey::SaslHandshake, ApiKey::SaslAuthenticate])

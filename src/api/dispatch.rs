@@ -21,6 +21,7 @@ use crate::metadata::QuotaKind;
 use crate::network::{ClientConnection, RPC_KEY, RequestHandler, ResponseAction};
 use crate::platform::run_on;
 use crate::protocol::{ErrorCode, RequestHeader, Response};
+use crate::types::ClusterLevel;
 
 /// Serves Kafka's protocol on a node's listeners.
 pub struct KafkaApis {
@@ -79,7 +80,10 @@ impl KafkaApis {
         let quota = quota.map(|quota| (call.context.clone(), quota));
         let forwarding =
             whole_frame.filter(|_| info.handled_by == HandledBy::ActiveController && !info.forwards_itself());
-        let forwarding = forwarding.map(|frame| (call.context.clone(), frame));
+        let is_too_new = || {
+            info.is_for_tokens() && call.context.describe_cluster().level() < ClusterLevel::CLIENT_METADATA
+        };
+        let forwarding = forwarding.filter(|_| !is_too_new()).map(|frame| (call.context.clone(), frame));
 
         let mut handler = prepare_handler(api, call, body)?;
         if let Some((context, quota)) = quota {

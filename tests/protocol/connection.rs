@@ -14,7 +14,7 @@ fn advertised(connection: &mut Connection) -> HashMap<ApiKey, (i16, i16)> {
     );
     apis.api_keys
         .iter()
-        .map(|api| (ApiKey::try_from(api.api_key).unwrap(), (api.min_version, api.max_version)))
+        .filter_map(|api| Some((ApiKey::try_from(api.api_key).ok()?, (api.min_version, api.max_version))))
         .collect()
 }
 
@@ -30,7 +30,7 @@ fn an_unknown_api_versions_version_gets_our_range_in_the_oldest_layout() {
             .iter()
             .map(|api| (api.api_key, api.min_version, api.max_version))
             .collect::<Vec<_>>(),
-        [(18, 0, 4)]
+        [(18, 0, 5)]
     );
     // The connection stays open. The next request is flexible, with a null client id, and its response has no
     // tagged fields in the header.

@@ -13,6 +13,11 @@ pub const SHAPE: Shape = shape!(client_instance_id: UUID);
 const ACCEPTED_CODECS: [Codec; 4] = [Codec::Zstd, Codec::Lz4, Codec::Gzip, Codec::Snappy];
 
 pub async fn handle(call: &Call, request: GetTelemetrySubscriptionsRequest) -> ResponseAction {
+    // The work grows with the number and the size of the subscriptions.
+    call.context.run_large(async { respond(call, &request) }).await
+}
+
+fn respond(call: &Call, request: &GetTelemetrySubscriptionsRequest) -> ResponseAction {
     let (instance_id, subscription) =
         match call.context.telemetry_subscription(Id(request.client_instance_id)) {
             Ok(found) => found,

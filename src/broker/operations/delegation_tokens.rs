@@ -97,7 +97,11 @@ impl RequestContext {
         let event =
             AuditEvent::new("CreateDelegationToken", "DelegationToken", id.as_deref().unwrap_or_default());
         self.audit(event.with(format_args!("owner={}", token.owner)), &id);
-        let id = id.map_err(|error| error.code)?;
+        let id = id.map_err(|error| error.code);
+        if id == Err(ErrorCode::PolicyViolation) {
+            server.meter.record_refusal("max.metadata.bytes", format_args!("a delegation token"));
+        }
+        let id = id?;
         Ok(IssuedToken { hmac: token_hmac(key, &id), id, token })
     }
 
@@ -106,6 +110,9 @@ impl RequestContext {
         let (server, []) = self.begin(CHANGE_DELEGATION_TOKEN);
         self.check_may_ask_about_tokens()?;
         let key = self.token_key()?;
+        if server.view().image.cluster_level() < ClusterLevel::CLIENT_METADATA {
+            return Err(ErrorCode::DelegationTokenNotFound);
+        }
         let image = server.controller.active().map_err(|error| error.code)?.quorum.image();
         let found =
             off_workers(|| image.tokens.iter().find(|(id, _)| token_hmac(key, id).ct_eq(hmac).into()));

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::CLIENT_TELEMETRY;
+use crate::broker::server::BrokerServer;
 use crate::broker::telemetry::{Subscription, decode_points};
 use crate::config::{ClientSelector, SubscriptionConfig};
 use crate::metadata::MetadataImage;
@@ -42,6 +43,15 @@ impl RequestContext {
     /// Keeps those of a client's metrics that are subscribed to, for the next scrapes.
     pub async fn push_telemetry(&self, push: TelemetryPush<'_>) -> Result<(), ErrorCode> {
         let (server, []) = self.begin(CLIENT_TELEMETRY);
+        // There may be many subscriptions to match, and a small push may decompress to a large one.
+        let taken = self.run_large(async { self.take_push(server, push) }).await;
+        if taken == Err(ErrorCode::TelemetryTooLarge) {
+            server.meter.record_refusal("telemetry.max.bytes", format_args!("a client's metrics"));
+        }
+        taken
+    }
+
+    fn take_push(&self, server: &BrokerServer, push: TelemetryPush<'_>) -> Result<(), ErrorCode> {
         // Kafka reserves the ids 0 and 1.
         if push.instance_id.0.as_u128() <= 1 {
             return Err(ErrorCode::InvalidRequest);
@@ -60,19 +70,14 @@ impl RequestContext {
         if push.metrics.is_empty() || subscription.metrics.is_empty() {
             return Ok(());
         }
-        // A small push may decompress to a large one, so none is decoded on an async worker.
-        self.run_large(async {
-            let bytes = decompress_bytes(codec, push.metrics, max_bytes).map_err(|error| match error {
-                BatchError::DecompressesTooLarge(_) => ErrorCode::TelemetryTooLarge,
-                _ => ErrorCode::InvalidRecord,
-            })?;
-            let points =
-                decode_points(bytes.into(), |name| subscription.includes(name), telemetry.max_series);
-            let points = points.map_err(|_| ErrorCode::InvalidRecord)?;
-            telemetry.store(push.instance_id, &self.client_id.to_text(), self.user(), points);
-            Ok(())
-        })
-        .await
+        let bytes = decompress_bytes(codec, push.metrics, max_bytes).map_err(|error| match error {
+            BatchError::DecompressesTooLarge(_) => ErrorCode::TelemetryTooLarge,
+            _ => ErrorCode::InvalidRecord,
+        })?;
+        let points = decode_points(bytes.into(), |name| subscription.includes(name), telemetry.max_series);
+        let points = points.map_err(|_| ErrorCode::InvalidRecord)?;
+        telemetry.store(push.instance_id, &self.client_id.to_text(), self.user(), points);
+        Ok(())
     }
 
     /// What all the subscriptions that are for this client ask of it together.

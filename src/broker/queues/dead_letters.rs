@@ -9,12 +9,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::keeper::{WARNING_INTERVAL, backoff};
-use super::{ShareManager, SharePartition};
-use crate::broker::auto_create::AutoTopicCreator;
+use super::manager::ShareManager;
+use super::partition::SharePartition;
 use crate::metadata::ConfigResource;
 use crate::network::rpc;
 use crate::platform::{DISK_RESERVE, Now, Wait};
@@ -23,7 +22,7 @@ use crate::records::{
     BatchBuilder, BatchError, BatchHeader, CompressionLevels, HEADER_LEN, Record, RecordBatch,
     ValidationRules, encode_headers,
 };
-use crate::replication::{DiskGate, Partition, append_api_error};
+use crate::replication::{Partition, append_api_error};
 use crate::share::{DeadLetter, DeadLetterCause};
 use crate::storage::{AppendOrigin, LogError, LogResult, ReadLimits, TxnVerification};
 use crate::types::{Isolation, Offset, TopicPartition};
@@ -33,8 +32,6 @@ const HEADER_PREFIX: &str = "__dlq.errors.";
 const MAX_LETTERS: usize = 500;
 /// The most bytes that one round reads from the log, unless a single batch is larger.
 const MAX_READ_BYTES: usize = 1 << 20;
-/// How many share-partitions of this broker may write letters at once.
-const MAX_WRITERS: usize = 8;
 /// The most bytes that a record takes in a batch besides its key, its value and its headers.
 const RECORD_OVERHEAD_BYTES: usize = 32;
 /// After this many failures in a row, the log says so. A leader change causes fewer.
@@ -50,18 +47,6 @@ message! {
 
 // An error is a message for the log.
 rpc!(WriteDeadLetters: WriteDeadLetters -> Result<(), String>;);
-
-pub(in crate::broker) struct DeadLetterWriter {
-    auto_create: AutoTopicCreator,
-    disk_gate: DiskGate,
-    writers: Semaphore,
-}
-
-impl DeadLetterWriter {
-    pub fn new(auto_create: AutoTopicCreator, disk_gate: DiskGate) -> Self {
-        Self { auto_create, disk_gate, writers: Semaphore::new(MAX_WRITERS) }
-    }
-}
 
 /// What the letters of one share-partition are made from.
 #[derive(Clone)]

@@ -12,7 +12,9 @@ use std::time::Duration;
 use futures_util::future::select_all;
 use tokio::time::Instant;
 
-use super::{Attachment, ShareManager, SharePartition, ShareSession};
+use super::manager::ShareManager;
+use super::partition::{Attachment, SharePartition};
+use super::session::ShareSession;
 use crate::group::TopicIdPartition;
 use crate::platform::{FileSlice, Signal, Wait, blocking};
 use crate::protocol::ErrorCode;

@@ -5,7 +5,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{ShareManager, SharePartition};
+use super::manager::ShareManager;
+use super::partition::SharePartition;
 use crate::config::ShareOffsetReset;
 use crate::group::{LoadedShareState, ShareStateChange, ShareStateRequest};
 use crate::platform::Now;

@@ -9,7 +9,6 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::ShareManager;
 use crate::config::{Config, GroupConfig};
 use crate::group::{LoadedShareState, ShareStateChange, TopicIdPartition};
 use crate::metadata::Feature;
@@ -40,6 +39,15 @@ pub(in crate::broker) struct SharePartition {
     _watch: ShareWatch,
 }
 
+/// Keeps a share-partition loaded for a session, until it is dropped.
+pub(super) struct Attachment(pub Arc<SharePartition>);
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        self.0.detach();
+    }
+}
+
 struct Inner {
     /// The window, and the id under which it is stored. It is `None` until the progress has been loaded.
     loaded: Option<(Window, Id)>,
@@ -67,16 +75,17 @@ impl Inner {
 
 impl SharePartition {
     /// The memory of a share-partition and its task, without the window.
-    pub(super) const FIXED_BYTES: usize = 4096;
+    pub(super) const FIXED_BYTES: usize = 8192;
 
     pub(super) fn new(
-        manager: &ShareManager,
+        config: Arc<Config>,
+        metadata_cache: Arc<MetadataCache>,
+        mut memory: Limit,
         group_id: Arc<str>,
         partition: Arc<Partition>,
         leader_epoch: LeaderEpoch,
     ) -> Arc<Self> {
         let has_records = Arc::<Notify>::default();
-        let mut memory = manager.memory.clone();
         memory.set_held(Self::FIXED_BYTES);
         Arc::new(Self {
             _watch: ShareWatch::new(partition.clone(), has_records.clone()),
@@ -89,8 +98,8 @@ impl SharePartition {
             has_dead_letters: Notify::new(),
             stored: watch::Sender::new(Ok(0)),
             last_stored: AtomicU64::new(0),
-            config: manager.config.clone(),
-            metadata_cache: manager.metadata_cache.clone(),
+            config,
+            metadata_cache,
             inner: Mutex::new(Inner { loaded: None, forced_writes: 0, sessions: 0, settings: None, memory }),
         })
     }

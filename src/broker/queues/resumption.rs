@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::ShareManager;
+use super::manager::ShareManager;
 use crate::coordinator::Coordinator;
 use crate::group::GroupShard;
 use crate::metadata::ConfigResource;

@@ -13,14 +13,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 pub(super) use self::otlp::decode_points;
-use self::otlp::{Point, SeriesKey};
+use self::otlp::{OWN_LABELS, Point, SeriesKey};
 use crate::platform::{Meter, MetricsPage};
 use crate::protocol::ErrorCode;
 use crate::types::Id;
 
 const LIMIT: &str = "max.telemetry.series";
-/// The labels that the broker gives to every series.
-const OWN_LABELS: [&str; 4] = ["name", "client_id", "client_instance_id", "user"];
 /// The most clients that are remembered. Further ones are told what to send, but their pushes are dropped.
 const MAX_CLIENTS: usize = 16_384;
 /// A client is remembered for at least this long, so that a scrape sees its last push.

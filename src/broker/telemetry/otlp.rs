@@ -6,6 +6,8 @@
 use bytes::Bytes;
 use prost::{DecodeError, Message};
 
+/// The labels that the broker gives to every series.
+pub const OWN_LABELS: [&str; 4] = ["name", "client_id", "client_instance_id", "user"];
 /// OpenTelemetry's number for a sum whose points each give the change since the one before.
 const DELTA_TEMPORALITY: i32 = 1;
 /// A point with more attributes than this is dropped.
@@ -141,6 +143,5 @@ fn decode_point(name: &str, bytes: Bytes, is_delta: bool) -> Result<Option<Point
 /// cannot pass for another.
 fn label_name(key: &str) -> Option<String> {
     let name = key.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    (name.starts_with(|c: char| c.is_ascii_alphabetic()) && !super::OWN_LABELS.contains(&&*name))
-        .then_some(name)
+    (name.starts_with(|c: char| c.is_ascii_alphabetic()) && !OWN_LABELS.contains(&&*name)).then_some(name)
 }

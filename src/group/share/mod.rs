@@ -19,6 +19,9 @@ use super::{ClientInfo, LastRebalance, PartitionSet};
 use crate::coordinator::CoordinatorStep;
 use crate::protocol::{ApiError, ErrorCode};
 
+/// Every write of the group's progress in any partition repeats its id.
+const MAX_GROUP_ID_BYTES: usize = 1024;
+
 /// A share group in a ShareGroupDescribe response.
 #[derive(Debug)]
 pub struct ShareGroupDescription {
@@ -77,6 +80,10 @@ impl GroupShard {
         may_create: bool,
         work: impl FnOnce(ShareGroupMut<'_>, &mut GroupContext<'_, '_>) -> Result<T, ApiError>,
     ) -> Result<T, ApiError> {
+        if may_create && group_id.len() > MAX_GROUP_ID_BYTES {
+            let why = format!("A share group's id may have at most {MAX_GROUP_ID_BYTES} bytes.");
+            return Err(ApiError::new(ErrorCode::InvalidGroupId, why));
+        }
         if may_create && !self.has_room_for(group_id) {
             return Err(no_room_for_group());
         }

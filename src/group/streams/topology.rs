@@ -7,6 +7,9 @@ use super::{Task, TaskSets};
 use crate::protocol::declared::streams::{Subtopology, TaskIds, Topology};
 use crate::protocol::{ApiError, ErrorCode, duplicates};
 
+/// A subtopology's id is repeated for each member and task in a description. Kafka Streams uses small numbers.
+const MAX_ID_BYTES: usize = 255;
+
 /// Every topic that a topology names, in any role. A topic may come more than once.
 pub fn topics_of(topology: &Topology) -> impl Iterator<Item = &str> {
     topology.subtopologies.iter().flat_map(|subtopology| {
@@ -31,6 +34,9 @@ pub(in crate::group) fn check(topology: &Topology) -> Result<(), ApiError> {
     let subtopologies = &topology.subtopologies;
     if topology.epoch < 0 {
         return Err(invalid_topology("The topology's epoch is negative.".into()));
+    }
+    if subtopologies.iter().any(|it| it.subtopology_id.len() > MAX_ID_BYTES) {
+        return Err(invalid_topology(format!("A subtopology's id has more than {MAX_ID_BYTES} bytes.")));
     }
     if let Some(id) = duplicates(subtopologies.iter().map(|it| &it.subtopology_id)).into_iter().min() {
         return Err(invalid_topology(format!("Two subtopologies have the id {id:?}.")));

@@ -93,7 +93,7 @@ fn a_partition_is_withheld_until_its_owner_has_let_go() {
             .shard
             .commit_transactional_offsets(GROUP, stale, crate::types::ProducerIdAndEpoch::new(1, 0), 0)
             .unwrap_err(),
-        IllegalGeneration
+        StaleMemberEpoch
     );
 }
 

@@ -15,7 +15,7 @@ from harness.suites.overload.capped import MOST_RESIDENT
 SUBTOPOLOGY = numbered("s")
 _SETTINGS = {**ordinary.LONG_SESSIONS, **ordinary.PROMPT_ASSIGNMENTS}
 _TOPIC = "source"
-_LONG_ID = numbered("s", 32_767)
+LONG_ID = numbered("s", 255)
 
 
 def join(group: str, member: str, subtopologies: object, **more: Any) -> Request:
@@ -80,12 +80,12 @@ def long_ids_in_assignments(context: Context) -> None:
 
     The group stores each id once, but its description repeats them for every member.
     """
-    _describe_members(context, 200, readers(_TOPIC, 60, _LONG_ID), partitions=200)
+    _describe_members(context, 200, readers(_TOPIC, 60, LONG_ID), partitions=200)
 
 
 def long_ids_in_offsets(context: Context) -> None:
     """Describes 40 members that each report 250 offsets of a subtopology with the longest id."""
-    name = nth(_LONG_ID, 0)
+    name = nth(LONG_ID, 0)
     offsets: list[Fields] = [{"SubtopologyId": name, "Partition": index} for index in range(250)]
     _describe_members(context, 40, readers(_TOPIC, 1, name), partitions=250, TaskOffsets=offsets)
 

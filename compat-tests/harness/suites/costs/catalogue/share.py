@@ -6,7 +6,6 @@ from harness.suites.costs import share, state
 from harness.suites.costs.catalogue.case import (
     CROWD,
     LONG_NAME,
-    LONGEST_STRING,
     MOST_BYTES,
     MOST_ELEMENTS,
     MOST_LONG_STRINGS,
@@ -22,7 +21,8 @@ from harness.suites.costs.peer import Peer
 _GROUPS = 5
 _GROUP = numbered("share-")
 _FIRST = nth(_GROUP, 0)
-_LONG_GROUP = nth(LONG_NAME, 0)
+_LONGEST_GROUP_ID = 1024
+_LONG_GROUP = "long".ljust(_LONGEST_GROUP_ID, "x")
 _WIDE = range(state.WIDE_PARTITIONS)
 _EVERY_TOPIC = [*state.names(state.TOPIC, state.TOPICS), state.WIDE]
 
@@ -184,7 +184,7 @@ CASES = [
     Case(
         "AlterShareGroupOffsets",
         "N partitions, for a group with the longest name",
-        lambda turn: share.rewind(turn.own("g", LONGEST_STRING), state.WIDE, range(turn.size)),
+        lambda turn: share.rewind(turn.own("g", _LONGEST_GROUP_ID), state.WIDE, range(turn.size)),
         state.WIDE_PARTITIONS,
         connections=CROWD,
     ),

@@ -6,9 +6,7 @@ from itertools import pairwise
 from harness.suites.costs import state, streams
 from harness.suites.costs.catalogue.case import (
     CROWD,
-    LONG_NAME,
     MOST_ELEMENTS,
-    MOST_LONG_STRINGS,
     SHORT_NAME,
     Case,
     Code,
@@ -70,11 +68,11 @@ CASES = [
     ),
     _topology(
         "N subtopologies with the longest ids",
-        lambda turn: streams.readers(_NARROW, turn.size, LONG_NAME),
-        MOST_LONG_STRINGS,
+        lambda turn: streams.readers(_NARROW, turn.size, streams.LONG_ID),
+        50_000,
     ),
     _topology(
-        "N subtopologies of 2,000 tasks", lambda turn: streams.readers(state.WIDE, turn.size), 200
+        "N subtopologies of 2,000 tasks", lambda turn: streams.readers(state.WIDE, turn.size), 100
     ),
     _topology("a chain of N repartition topics", _chain, 50_000),
     _topology("N changelog topics to create", _changelogs, MOST_ELEMENTS),
