@@ -62,7 +62,7 @@ fn past_end_cause(committed: &Offsets, ends: &Offsets) -> Option<Value> {
 
 /// Says so if a share group's dead-letter topic cannot take letters. A user who may not read the settings learns
 /// nothing.
-async fn dead_letter_cause(cluster: &ClusterClient, group: &str) -> Option<Value> {
+async fn dead_letter_cause(cluster: &ClusterClient, group: &str, read: &Offsets) -> Option<Value> {
     const ENABLE: &str = "errors.deadletterqueue.group.enable";
     let settings = cluster.describe_target_settings(&SettingsTarget::Group(group.into())).await.ok()?;
     let topic =
@@ -74,6 +74,13 @@ async fn dead_letter_cause(cluster: &ClusterClient, group: &str) -> Option<Value
         }
         Ok(settings) if settings.get(ENABLE)?.value.as_deref() != Some("true") => {
             ("takes no dead letters", format!("config set --topic {topic}"))
+        }
+        _ if read.keys().any(|(name, _)| name == topic) => {
+            let message = format!(
+                "The group reads its own dead-letter topic {topic}, so the letters for that topic's records are not \
+                 written. Give the group another errors.deadletterqueue.topic.name."
+            );
+            return Some(cause("dead_letter_topic", &[], message));
         }
         _ => return None,
     };
@@ -126,7 +133,7 @@ impl GroupProgress<'_> {
             }
         }
         if group.group_type == "share" {
-            causes.extend(dead_letter_cause(cluster, self.name).await);
+            causes.extend(dead_letter_cause(cluster, self.name, self.committed).await);
         }
         if !self.leaderless.is_empty() {
             let message = format!(

@@ -72,7 +72,7 @@ enum Command {
         after_help = "Examples:\n  ottla topic create orders --partitions 6\n  ottla topic describe orders"
     )]
     Topic(Connected<topic::TopicCommand>),
-    /// List, describe, reset and delete consumer groups
+    /// List, describe, reset and delete consumer, share and streams groups
     #[command(
         after_help = "Examples:\n  ottla group describe billing\n  ottla group reset billing --to beginning"
     )]

@@ -11,6 +11,7 @@ use super::record;
 use crate::client::{ClusterClient, SettingsTarget, ShareWorker};
 use crate::platform::Signal;
 use crate::share::AcknowledgeType;
+use crate::types::TopicName;
 
 /// How long a run without `--follow` waits for unfinished records that it is not given. Other workers may hold
 /// them, or an open transaction may hold them back.
@@ -49,20 +50,21 @@ impl ShareConsume<'_> {
     /// A share group starts at the end by default, which surprises a user who has just produced.
     async fn note_if_new(&self, cluster: &ClusterClient) {
         let Self { topic, group, .. } = self;
-        let target = SettingsTarget::Group(group.to_string());
-        let Ok(settings) = cluster.describe_target_settings(&target).await else { return };
-        let start = settings.get("share.auto.offset.reset").and_then(|setting| setting.value.as_deref());
-        if start == Some("latest")
+        let Ok(progress) = cluster.share_progress(group).await else { return };
+        if !progress.start_offsets.keys().any(|(name, _)| name == topic)
             && cluster
                 .describe_group(group)
                 .await
                 .is_ok_and(|it| it.is_none_or(|it| it.group_type == "share"))
-            && let Ok(progress) = cluster.share_progress(group).await
-            && !progress.start_offsets.keys().any(|(name, _)| name == topic)
+            && let Ok(settings) =
+                cluster.describe_target_settings(&SettingsTarget::Group(group.to_string())).await
+            && settings.get("share.auto.offset.reset").and_then(|it| it.value.as_deref()) == Some("latest")
         {
+            // The command must be safe to paste into a shell.
+            let word = if TopicName::new(group).is_ok() && !group.starts_with('-') { group } else { "GROUP" };
             note(format_args!(
                 "Group {group} is new to {topic}, so it starts at the end. For the earlier records, stop its workers \
-                 and run `ottla group reset {group} --share --topic {topic} --to beginning`."
+                 and run `ottla group reset {word} --share --topic {topic} --to beginning`."
             ));
         }
     }

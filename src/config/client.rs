@@ -95,7 +95,8 @@ fn credentials(mechanism: SaslMechanism, mut options: LoginOptions) -> Result<Sa
         .remove("username")
         .zip(options.remove("password"))
         .ok_or("sasl.jaas.config needs a username and a password")?;
-    Ok(SaslCredentials { mechanism, user, password, previous_password: None })
+    let is_token = options.get("tokenauth").is_some_and(|it| it.0.eq_ignore_ascii_case("true"));
+    Ok(SaslCredentials { mechanism, user, password, previous_password: None, is_token })
 }
 
 fn token_request(

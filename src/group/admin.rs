@@ -10,6 +10,7 @@ use super::shard::GroupShard;
 use super::state::{Group, GroupMembers};
 use super::{CONSUMER_PROTOCOL_TYPE, ClientInfo, LastRebalance};
 use crate::coordinator::CoordinatorStep;
+use crate::metadata::MetadataImage;
 use crate::protocol::ErrorCode;
 use crate::share::ShareSnapshot;
 use crate::types::{Offset, TopicPartition};
@@ -80,7 +81,7 @@ pub struct GroupMetrics {
 }
 
 impl GroupShard {
-    pub fn metrics(&self) -> Vec<GroupMetrics> {
+    pub fn metrics(&self, image: &MetadataImage) -> Vec<GroupMetrics> {
         let metrics = |(id, group): (&String, &Group)| {
             let committed = group.offsets().committed().filter(|(_, committed)| committed.offset.0 >= 0);
             GroupMetrics {
@@ -90,7 +91,7 @@ impl GroupShard {
                     others => others.count(),
                 },
                 queues: match group.membership() {
-                    GroupMembers::Share(share) => share.progress().collect(),
+                    GroupMembers::Share(share) => share.progress(image).into_iter().collect(),
                     _ => Vec::new(),
                 },
                 rebalances: group.rebalances,

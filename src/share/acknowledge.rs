@@ -50,6 +50,9 @@ impl Window {
             checked_up_to = acknowledgement.offsets.end;
         }
         for Acknowledgement { offsets, kind } in acknowledgements {
+            if *kind == AcknowledgeType::Release {
+                self.count_dropped(offsets.clone(), |_| true, rules);
+            }
             self.update(offsets.clone(), |delivery| match kind {
                 AcknowledgeType::Gap | AcknowledgeType::Accept => Delivery::FINISHED,
                 AcknowledgeType::Release => delivery.released(rules),

@@ -59,6 +59,8 @@ message! {
         pub redeliveries: u64,
         /// How many dead letters have been written.
         pub dead_letters: u64,
+        /// How many records have had their last delivery while the group had no dead-letter topic.
+        pub dropped: u64,
     }
 }
 

@@ -105,6 +105,7 @@ pub struct Window {
     pub(super) changes: u64,
     pub(super) redeliveries: u64,
     dead_letters: u64,
+    dropped: u64,
 }
 
 impl Window {
@@ -119,6 +120,7 @@ impl Window {
             changes: 0,
             redeliveries: snapshot.redeliveries,
             dead_letters: snapshot.dead_letters,
+            dropped: snapshot.dropped,
         };
         for (range, run) in snapshot.ranges() {
             let first_size = u32::try_from(run.len).unwrap_or(u32::MAX);
@@ -145,6 +147,7 @@ impl Window {
             runs: Vec::new(),
             redeliveries: self.redeliveries,
             dead_letters: self.dead_letters,
+            dropped: self.dropped,
         };
         for (range, Delivery { state, count, .. }) in self.runs_in(self.start..self.end) {
             let (state, count) = match state {
@@ -189,7 +192,20 @@ impl Window {
         self.release_where(|delivery| delivery.is_held_by(holder), rules);
     }
 
+    /// Counts the records that are about to be released for the last time, and will get no dead letter.
+    pub(super) fn count_dropped(
+        &mut self,
+        offsets: Range<i64>,
+        is_due: impl Fn(&Delivery) -> bool,
+        rules: &DeliveryRules,
+    ) {
+        let dropped =
+            self.runs_in(offsets).filter(|(_, it)| is_due(it) && it.released(rules) == Delivery::FINISHED);
+        self.dropped += dropped.map(|(range, _)| (range.end - range.start) as u64).sum::<u64>();
+    }
+
     fn release_where(&mut self, is_due: impl Fn(&Delivery) -> bool, rules: &DeliveryRules) {
+        self.count_dropped(self.start..self.end, &is_due, rules);
         let mut has_released = false;
         self.update(self.start..self.end, |delivery| {
             has_released |= is_due(&delivery);

@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 
 use crate::coordinator::{Coordinator, Shard};
 use crate::group::{GroupMetrics, GroupShard};
+use crate::metadata::MetadataImage;
 use crate::platform::{MetricsPage, Now, off_workers};
 use crate::transaction::{TransactionCoordinator, TransactionState};
 
@@ -16,23 +17,26 @@ const SHARD_TIMEOUT: Duration = Duration::from_secs(2);
 /// Calls `read` on all active shards at once, and joins the results of those that respond in time.
 async fn read_all_shards<S: Shard, T: Send + 'static>(
     coordinator: &Coordinator<S>,
-    read: fn(&S) -> Vec<T>,
+    read: fn(&S, &MetadataImage) -> Vec<T>,
 ) -> Vec<T> {
     let shards: Vec<_> = coordinator.active_shards().into_iter().flatten().collect();
     let reads = shards.iter().map(|handle| {
-        tokio::time::timeout(SHARD_TIMEOUT, handle.run(move |shard, _| off_workers(|| read(shard))))
+        tokio::time::timeout(
+            SHARD_TIMEOUT,
+            handle.run(move |shard, step| off_workers(|| read(shard, step.image))),
+        )
     });
     join_all(reads).await.into_iter().flatten().flatten().flatten().collect()
 }
 
 pub(super) async fn group_metrics(groups: &Coordinator<GroupShard>) -> Vec<GroupMetrics> {
-    read_all_shards(groups, |shard| shard.metrics()).await
+    read_all_shards(groups, GroupShard::metrics).await
 }
 
 /// The start time of each open transaction, in milliseconds since the Unix epoch. A transaction in
 /// PrepareCommit or PrepareAbort counts as open, because its markers are still being written.
 pub(super) async fn open_transaction_start_times(transactions: &TransactionCoordinator) -> Vec<i64> {
-    read_all_shards(&transactions.coordinator, |shard| {
+    read_all_shards(&transactions.coordinator, |shard, _| {
         let open = shard.all().filter(|(_, transaction)| {
             matches!(transaction.state, TransactionState::Ongoing | TransactionState::Prepare(_))
         });

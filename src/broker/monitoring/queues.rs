@@ -55,6 +55,11 @@ pub(super) fn write(page: &mut MetricsPage, queues: &[Queue], lags: &HashMap<Com
     let letters =
         page.counters("ottla_share_group_dead_letters_total", "Dead letters that a share group has written.");
     add(letters, |progress, _| Some(progress.dead_letters as f64));
+    let dropped = page.counters(
+        "ottla_share_group_dropped_records_total",
+        "Records that reached the delivery limit in a share group without a dead-letter topic.",
+    );
+    add(dropped, |progress, _| Some(progress.dropped as f64));
     let waiting = page
         .gauges("ottla_share_group_waiting_dead_letters", "Records whose dead letters are not written yet.");
     add(waiting, |progress, _| Some(progress.waiting_dead_letters() as f64));

@@ -88,7 +88,7 @@ impl RequestContext {
         self.authorize(describe, group_id)?;
         let shard = server.groups.shard_for(group_id)?;
         let group_id = group_id.to_owned();
-        let progress = shard.run(move |shard, _| shard.share_progress(&group_id)).await?;
+        let progress = shard.run(move |shard, step| shard.share_progress(step.image, &group_id)).await?;
         let visible = progress.into_iter().filter_map(|((topic_id, partition), leader_epoch, snapshot)| {
             let topic = image.topic_by_id(topic_id)?.name.clone();
             let is_visible = is_wanted(&topic, partition) && self.is_authorized(describe_topic, &topic);

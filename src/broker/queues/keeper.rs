@@ -94,11 +94,24 @@ impl ShareManager {
     /// Writes the window whenever it has changed. One write covers all the changes since the last one began.
     async fn store_changes(&self, share: &Arc<SharePartition>) {
         let mut failures = 0;
+        let mut dropped =
+            share.with_window(|window, _, _| window.snapshot().dropped).map_or(0, |(count, _)| count);
         while !(share.may_be_done() && self.remove_if_done(share)) {
             let Some((write, version)) = share.next_write() else {
                 share.has_changes.notified().await;
                 continue;
             };
+            if let ShareStateChange::Write(_, _, snapshot) = &write
+                && snapshot.dropped > std::mem::replace(&mut dropped, snapshot.dropped)
+                && self.meter.may_log_every(WARNING_INTERVAL, &format!("dropped {}", share.group_id))
+            {
+                tracing::warn!(
+                    "share group {:?} drops records of {} that have reached share.delivery.count.limit; give it a \
+                     dead-letter topic to keep them",
+                    share.group_id,
+                    share.partition.name
+                );
+            }
             match self.change_state(share, write).await {
                 Ok(_) => {
                     failures = 0;

@@ -42,8 +42,10 @@ impl ShareManager {
             for group_id in with_letters.collect::<Vec<_>>() {
                 let Ok(shard) = groups.shard_for(&group_id) else { continue };
                 let id = group_id.clone();
-                let mut progress =
-                    shard.run(move |shard, _| shard.share_progress(&id)).await.unwrap_or_default();
+                let mut progress = shard
+                    .run(move |shard, step| shard.share_progress(step.image, &id))
+                    .await
+                    .unwrap_or_default();
                 progress.retain(|(_, _, snapshot)| snapshot.waiting_dead_letters() > 0);
                 let calls = progress.into_iter().filter_map(|((topic_id, index), ..)| {
                     let topic = &image.topic_by_id(topic_id)?.name;

@@ -117,6 +117,8 @@ pub struct SaslCredentials {
     pub password: Secret,
     /// The password to use with a node that does not know `password` yet.
     pub previous_password: Option<Secret>,
+    /// Whether `user` and `password` are the id and the HMAC of a delegation token.
+    pub is_token: bool,
 }
 
 impl Secret {
@@ -161,6 +163,7 @@ impl MechanismConfig {
             user,
             password,
             previous_password: self.options.get(PREVIOUS_PASSWORD).cloned(),
+            is_token: false,
         })
     }
 }

@@ -80,8 +80,10 @@ impl GroupShard {
         may_create: bool,
         work: impl FnOnce(ShareGroupMut<'_>, &mut GroupContext<'_, '_>) -> Result<T, ApiError>,
     ) -> Result<T, ApiError> {
-        if may_create && group_id.len() > MAX_GROUP_ID_BYTES {
-            let why = format!("A share group's id may have at most {MAX_GROUP_ID_BYTES} bytes.");
+        if may_create && (group_id.len() > MAX_GROUP_ID_BYTES || group_id.trim().is_empty()) {
+            let why = format!(
+                "A share group's id must not be blank, and may have at most {MAX_GROUP_ID_BYTES} bytes."
+            );
             return Err(ApiError::new(ErrorCode::InvalidGroupId, why));
         }
         if may_create && !self.has_room_for(group_id) {

@@ -9,6 +9,7 @@ use crate::coordinator::CoordinatorStep;
 use crate::group::TopicIdPartition;
 use crate::group::shard::{GroupContext, GroupShard};
 use crate::group::state::{ShareGroup, ShareGroupMut};
+use crate::metadata::MetadataImage;
 #[cfg(test)]
 use crate::platform::sim;
 use crate::protocol::{ApiError, ErrorCode, message, variants};
@@ -66,9 +67,19 @@ impl GroupShard {
 
     /// A group's progress in each partition, with the leader epoch in which it was last loaded. It is empty if there
     /// is no such share group.
-    pub fn share_progress(&self, group_id: &str) -> Vec<(TopicIdPartition, LeaderEpoch, ShareSnapshot)> {
-        let states = self.share_group(group_id).into_iter().flat_map(ShareGroup::partitions);
-        states.map(|(partition, state)| (*partition, state.leader_epoch, state.snapshot.clone())).collect()
+    pub fn share_progress(
+        &self,
+        image: &MetadataImage,
+        group_id: &str,
+    ) -> Vec<(TopicIdPartition, LeaderEpoch, ShareSnapshot)> {
+        let Ok(group) = self.share_group(group_id) else { return Vec::new() };
+        let epoch_of =
+            |partition| group.partitions().get(&partition).map_or(LeaderEpoch(0), |it| it.leader_epoch);
+        group
+            .progress(image)
+            .into_iter()
+            .map(|(partition, snapshot)| (partition, epoch_of(partition), snapshot))
+            .collect()
     }
 
     pub fn has_share_progress(&self, group_id: &str) -> bool {
@@ -97,7 +108,10 @@ impl GroupShard {
                     old.map(|old| &old.snapshot).unwrap_or(&ShareSnapshot::default()).reset_to(*offset);
                 let state = (offset.0 >= 0).then(|| ShareState {
                     leader_epoch: old.map_or(LeaderEpoch(0), |old| old.leader_epoch),
-                    ..ShareState::unowned(snapshot, topic.partitions.len())
+                    ..ShareState::unowned(
+                        snapshot,
+                        group.first_partition_count(topic.id).unwrap_or(topic.partitions.len()),
+                    )
                 });
                 if old.is_some() || state.is_some() {
                     group.append(context, ShareRecord::Partition(*partition, state));
@@ -163,13 +177,17 @@ impl ShareGroupMut<'_> {
             return Err(ErrorCode::UnknownMemberId);
         }
         self.check_room(context, 1).map_err(|error| error.code)?;
-        let first = self.states_in(topic_id).next();
-        let known_partitions =
-            first.map_or(topic.partitions.len(), |(_, state)| state.topic_partitions as usize);
+        let first = self.first_partition_count(topic_id);
+        let known_partitions = first.unwrap_or(topic.partitions.len());
         let start_offset =
             if first.is_some() && index as usize >= known_partitions { Offset(0) } else { start_offset };
         let state = ShareState::unowned(ShareSnapshot::default().reset_to(start_offset), known_partitions);
         Ok(ShareState { written_in: leader_epoch, ..state })
+    }
+
+    /// How many partitions a topic had when the group began to read it, if it has.
+    fn first_partition_count(&self, topic_id: TopicId) -> Option<usize> {
+        self.states_in(topic_id).next().map(|(_, state)| state.topic_partitions as usize)
     }
 
     fn states_in(&self, topic_id: TopicId) -> impl Iterator<Item = (&TopicIdPartition, &ShareState)> {

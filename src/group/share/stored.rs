@@ -61,7 +61,7 @@ message! {
         pub leader_epoch: LeaderEpoch,
         /// The leader epoch whose log the snapshot is about. It is none if no leader has written the snapshot.
         pub written_in: LeaderEpoch,
-        /// How many partitions the topic had when the group began to read it, or was last reset in it.
+        /// How many partitions the topic had when the group began to read it.
         pub topic_partitions: i32,
         /// The owner's number for its last write, so that a late copy of an earlier one changes nothing.
         pub version: u64,

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use crate::group::share::{ShareAssignment, ShareGroupEpoch, ShareRecord, ShareState, ShareSubscription};
 use crate::group::{PartitionSet, TopicIdPartition};
+use crate::metadata::MetadataImage;
 use crate::share::ShareSnapshot;
 
 /// The memory that one partition takes in a member's assignment and in its target.
@@ -69,9 +70,21 @@ impl ShareGroup {
         &self.partitions
     }
 
-    /// A copy of the progress in each partition.
-    pub fn progress(&self) -> impl Iterator<Item = (TopicIdPartition, ShareSnapshot)> {
-        self.partitions.iter().map(|(partition, state)| (*partition, state.snapshot.clone()))
+    /// A copy of the progress in each partition. One that has been added to a topic of the group, and has never been
+    /// fetched from, is there too, at offset 0.
+    pub fn progress(&self, image: &MetadataImage) -> BTreeMap<TopicIdPartition, ShareSnapshot> {
+        let mut progress = BTreeMap::new();
+        let mut last_topic = None;
+        for (partition @ (topic_id, _), state) in &self.partitions {
+            if last_topic.replace(topic_id) != Some(topic_id) {
+                let count = image.topic_by_id(*topic_id).map_or(0, |topic| topic.partitions.len() as i32);
+                progress.extend(
+                    (state.topic_partitions..count).map(|index| ((*topic_id, index), Default::default())),
+                );
+            }
+            progress.insert(*partition, state.snapshot.clone());
+        }
+        progress
     }
 
     /// What the group counts for against `max.group.member.bytes`.

@@ -78,6 +78,16 @@ fn a_partition_that_is_added_to_a_queue_starts_at_its_beginning() {
     fixture.share_heartbeat(0);
     fixture.load_state(0, 0).unwrap();
     fixture.grow_topic("b", 4);
+    // Neither a report nor a reset of another partition may overlook the new ones.
+    fixture.share_heartbeat(-1);
+    let offsets = [((fixture.topic("b"), 0), Offset(7))];
+    fixture.run(|shard, step| shard.reset_share_offsets(step, GROUP, &offsets)).unwrap();
+    let progress = fixture.shard.share_progress(&fixture.image, GROUP);
+    assert_eq!(
+        Vec::from_iter(progress.iter().map(|it| (it.0.1, it.2.start_offset.0))),
+        [(0, 7), (2, 0), (3, 0)]
+    );
+    fixture.share_heartbeat(0);
     let starts = [3, 1, 2].map(|index| fixture.load_state(index, 0).unwrap().snapshot.start_offset.0);
     assert_eq!(starts, [0, 50, 0]);
 }

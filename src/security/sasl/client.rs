@@ -62,7 +62,8 @@ impl SaslClient {
     where
         F: Future<Output = io::Result<Vec<u8>>>,
     {
-        let SaslCredentials { mechanism, user, password: Secret(password), .. } = match &self.login {
+        let SaslCredentials { mechanism, user, password: Secret(password), is_token, .. } = match &self.login
+        {
             Login::Password(credentials) => credentials,
             Login::Token(source) => {
                 let source = source.clone();
@@ -81,7 +82,8 @@ impl SaslClient {
         let SaslMechanism::Scram(hash) = *mechanism else {
             return exchange(format!("\0{user}\0{password}")).await.map(drop);
         };
-        let client_first = scram::client_first_message(user, &scram::nonce());
+        let extension = if *is_token { ",tokenauth=true" } else { "" };
+        let client_first = scram::client_first_message(user, &scram::nonce()) + extension;
         let challenge = String::from_utf8(exchange(client_first.clone()).await?).map_err(|_| MALFORMED)?;
         let (proof, expected) =
             scram::client_final_message(hash, &client_first, &challenge, |salt, iterations| {
