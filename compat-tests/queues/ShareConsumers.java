@@ -28,7 +28,7 @@ final class ShareConsumers {
     switch (call) {
       case "open" -> open(name, topic, Remote.textFields(request.get("settings")));
       case "poll" -> {
-        for (var record : consumer.poll(Duration.ofMillis(200))) {
+        for (var record : consumer.poll(Duration.ofMillis(request.get("ms").asLong()))) {
           polled.put(name + "[" + record.partition() + "," + record.offset() + "]", record);
           results.add(Topics.fields(record));
         }

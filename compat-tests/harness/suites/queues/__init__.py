@@ -16,6 +16,7 @@ from harness.suites.queues import (
     kills,
     other_clients,
     planted,
+    restarts,
     scale,
     window,
 )
@@ -102,6 +103,9 @@ def checks() -> list[Check]:
         Check("queues/guide", guide.follow, [kafka_classpath], ottla_only=True),
         *on_kafka,
         Check("queues/killed-leader", consuming.killed_leader, JAVA_NEEDS, ottla_only=True),
+        Check("queues/restarts/lost-tail", restarts.lost_tail, ottla_only=True),
+        Check("queues/restarts/waiting-letters", restarts.waiting_letters, ottla_only=True),
+        Check("queues/restarts/added-partitions", restarts.added_partitions, ottla_only=True),
         Check("queues/checker", planted.small_histories),
         Check("queues/kills", kills.kills, [*JAVA_NEEDS, partial(require, "kcat")], seconds=600),
     ]

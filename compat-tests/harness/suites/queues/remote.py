@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.broker import Endpoint, Settings
 from harness.check import Context
-from harness.expect import Failure, expect_equal, expect_match, wait_until
+from harness.expect import Failure, expect, expect_equal, expect_match, wait_until
 from harness.process import wait_while_running
 from harness.suites.commands.program import expect_soon
 from harness.suites.queues.programs import start_java
@@ -162,8 +162,18 @@ class Worker:
         queue = self._queue
         return queue.remote.call("consumers", call, name=self._name, topic=queue.name, **arguments)
 
-    def poll(self) -> list[Record]:
-        return [Record(**fields) for fields in self.call("poll")]
+    def poll(self, ms: int = 200) -> list[Record]:
+        return [Record(**fields) for fields in self.call("poll", ms=ms)]
+
+    def take_one_fetch(self) -> list[Record]:
+        """Like `take`, but a worker that has never polled acquires no records beyond these.
+
+        Each poll that begins with an empty buffer orders a fetch. If the previous poll's response
+        arrives just then, the worker acquires a second lot, unseen. A single poll cannot do that.
+        """
+        records = self.poll(ms=60_000)
+        expect(bool(records), f"{self._name} got no record")
+        return records
 
     def take(self) -> list[Record]:
         """Returns the records of the first poll that has any."""

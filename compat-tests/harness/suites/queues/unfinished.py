@@ -35,7 +35,7 @@ def leave(context: Context, broker: Endpoint) -> Remote:
     for _ in range(4):
         queue.write(range(10))
     first, holder, third = (queue.worker(name, limit=10) for name in ("first", "holder", "third"))
-    taken = [worker.take() for worker in (first, holder, third)]
+    taken = [worker.take_one_fetch() for worker in (first, holder, third)]
     expect_equal(offsets(taken[1]), HELD, "the records that stay held")
     first.answer(taken[0], _verdict)
     third.answer(taken[2], _verdict)

@@ -20,6 +20,7 @@ from harness.suites.security import (
     secrets,
     stores,
     tls,
+    token_rights,
     tokens,
 )
 from harness.toolchain import require
@@ -55,6 +56,9 @@ def checks() -> list[Check]:
     }
     own: dict[str, Callable[[Context], None]] = {
         "scram-users": admin.scram_users,
+        "token-rights/other-users": token_rights.other_users,
+        "token-rights/super-user": token_rights.super_user,
+        "token-rights/restored": token_rights.restored,
         "oauth/keys/variables": oauth_keys.by_variables,
         "rotation": tls.rotation,
         "intruders/certificate": intruders.untrusted_certificate,

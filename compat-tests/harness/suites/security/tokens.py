@@ -1,14 +1,16 @@
 """kafka-delegation-tokens manages tokens, and Kafka's Java client logs in with them (KIP-48)."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from harness import secured
+from harness.broker import Endpoint
 from harness.check import Context
 from harness.cluster import Cluster
 from harness.expect import expect, expect_equal, expect_match, wait_until
-from harness.login import SCRAM_256, SCRAM_512, jaas
+from harness.login import SCRAM_256, SCRAM_512, Login, jaas
 from harness.suites.security.admin_client import JavaClient
 from harness.suites.security.kcat import Kcat
 from harness.suites.security.node import expect_not_in, published
@@ -17,6 +19,7 @@ SETTINGS = {
     "delegation.token.secret.key": f"tokens-{secured.SECRET}",
     "delegation.token.expiry.check.interval.ms": "500",
 }
+CREATE = "--create", "--max-life-time-period", "-1", "--owner-principal"
 REFUSED = "SaslAuthenticationException"
 
 
@@ -40,8 +43,7 @@ def life_cycle(context: Context) -> None:
     client = JavaClient(context)
     allow = ("--add", "--allow-principal", "User:app", "--producer", "--topic", "own")
     context.tool(cluster, "acls", *allow, login=secured.admin())
-    create = ("--create", "--max-life-time-period", "-1")
-    revoked, lapsing = (_parse(tool(*create)) for _ in range(2))
+    revoked, lapsing = (create_token(context, cluster, secured.user(), "app") for _ in range(2))
 
     for token in (revoked, lapsing):
         _wait_for_logins(client, cluster, token.client_file(context), accepted=True)
@@ -68,10 +70,17 @@ def life_cycle(context: Context) -> None:
     _expect_no_secrets(cluster, revoked, lapsing)
 
 
-def _parse(output: str) -> Token:
-    """Reads the one row of the tool's table of tokens."""
-    row = expect_match(r"^([\w-]{22}) +(\S{88}) +User:app ", output)
-    return Token(row[1], row[2])
+def parse_tokens(output: str, owner: str) -> list[Token]:
+    """Reads the rows of the tool's table of tokens that have this owner."""
+    rows = re.findall(rf"(?m)^([\w-]{{22}}) +(\S{{88}}) +User:{owner} ", output)
+    return [Token(*row) for row in rows]
+
+
+def create_token(context: Context, broker: Endpoint, requester: Login, owner: str) -> Token:
+    output = context.tool(broker, "delegation-tokens", *CREATE, f"User:{owner}", login=requester)
+    tokens = parse_tokens(output, owner)
+    expect_equal(len(tokens), 1, f"the tokens in:\n{output}")
+    return tokens[0]
 
 
 def _hmac(token: Token) -> tuple[str, str]:
