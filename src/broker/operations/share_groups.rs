@@ -52,8 +52,11 @@ impl RequestContext {
         let (server, [read, describe_topic]) = self.begin(SHARE_GROUP_HEARTBEAT);
         check_serves(&server.view().image, Feature::SHARE)?;
         self.authorize(read, group_id)?;
+        // As in Kafka, a missing member id is reported before a forbidden topic, and any other fault after it.
+        if !heartbeat.member_id.is_empty() {
+            heartbeat.topics.iter().flatten().try_for_each(|topic| self.authorize(describe_topic, topic))?;
+        }
         validation?;
-        heartbeat.topics.iter().flatten().try_for_each(|topic| self.authorize(describe_topic, topic))?;
         let shard = server.groups.shard_for(group_id)?;
         let group_id = group_id.to_owned();
         shard.run(move |shard, step| shard.share_group_heartbeat(step, &group_id, heartbeat)).await?

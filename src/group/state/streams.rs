@@ -40,8 +40,6 @@ pub(in crate::group) struct StreamsSoftState {
     pub assigned_at: Option<Instant>,
     /// When the initial rebalance delay ends, while it lasts.
     pub delayed_until: Option<Instant>,
-    /// When a heartbeat may next try to create the missing internal topics.
-    pub create_topics_at: Option<Instant>,
     /// The member that has asked for the whole application to shut down.
     pub shutdown_requester: Option<String>,
     /// Rises when the partitions behind any member's endpoint change.

@@ -32,9 +32,6 @@ const SHUTDOWN_APPLICATION: i8 = 4;
 const ASSIGNMENT_DELAYED: i8 = 5;
 const MISSING_CLIENT_TAGS: i8 = 6;
 
-/// How often a group's members may try to create its internal topics, however many members there are.
-const TOPIC_CREATION_INTERVAL: Duration = Duration::from_secs(1);
-
 // Kafka's values for two settings of warm-up tasks, which a client expects although none is assigned.
 const TASK_OFFSET_INTERVAL_MS: i32 = 60_000;
 const ACCEPTABLE_RECOVERY_LAG: i64 = 10_000;
@@ -162,10 +159,9 @@ impl StreamsGroupMut<'_> {
         }
 
         let StreamsGroupMember { metadata, current, .. } = &self.members()[member_id];
-        // A member that is behind, or reports other tasks than it has been given, may have lost a response.
-        let sends_tasks = has_changed
-            || heartbeat.member_epoch != current.member_epoch
-            || owned.is_some_and(|owned| owned != current.assigned());
+        // A member that reports other tasks than it has been given may have lost a response.
+        let is_behind = owned.is_some_and(|owned| owned != current.assigned());
+        let sends_tasks = heartbeat.member_epoch == 0 || has_changed || is_behind;
         let sends_endpoints = heartbeat.endpoint_information_epoch != self.soft.endpoint_epoch;
         let response = StreamsGroupHeartbeatResponse {
             member_id: member_id.clone(),
@@ -182,12 +178,7 @@ impl StreamsGroupMut<'_> {
                 .then(|| self.partitions_by_endpoint(context.step.image)),
             ..Default::default()
         };
-        let is_due = self.soft.create_topics_at.is_none_or(|due| due <= context.now());
-        let missing_topics = if is_due { layout.missing_topics.clone() } else { Vec::new() };
-        if !missing_topics.is_empty() {
-            self.soft.create_topics_at = Some(context.now() + TOPIC_CREATION_INTERVAL);
-        }
-        Ok(StreamsHeartbeatResult { response, missing_topics })
+        Ok(StreamsHeartbeatResult { response, missing_topics: layout.missing_topics.clone() })
     }
 
     /// Checks that the heartbeat is from a member at a valid epoch, or from one that may join. Returns the id of the

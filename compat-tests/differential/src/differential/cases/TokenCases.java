@@ -121,7 +121,7 @@ final class TokenCases {
         checkChange(s, "sooner, by the owner", token.expire(2 * HOUR).by(owner));
         checkChange(s, "later than a renewal could, by the renewer", token.expire(48 * HOUR).by(renewer));
         checkChange(s, "past its lifetime", token.expire(Long.MAX_VALUE).by(owner));
-        s.check("by the super user who requested it", token.expire(-1));
+        s.check("by the super user who requested it", token.expire(HOUR));
         s.check("by a stranger", token.expire(-1).by(User.GUEST));
         s.check("unknown token", UNKNOWN.expire(-1));
         checkChange(s, "at once", token.expire(-1).by(renewer));
