@@ -197,6 +197,9 @@ def follow(site: Site, queue: Queue) -> Process:
 
 
 def _members(site: Site, queue: Queue) -> int:
+    """The group does not exist until its first worker has joined."""
+    if all(group["name"] != queue.name for group in site.ottla.json("group", "list")):
+        return 0
     return len(site.ottla.json("group", "describe", queue.name)["members"])
 
 
