@@ -383,6 +383,24 @@ tests:
       - alertname: OttlaDeadLettersWritten
         eval_time: 70m
 
+  - name: A record is dropped at its delivery limit
+    interval: 1m
+    input_series:
+      - series: ottla_share_group_dropped_records_total{job="ottla", instance="a", group="workers", topic="jobs", partition="0"}
+        values: 0x3 1x70
+    alert_rule_test:
+      - alertname: OttlaQueueRecordsDropped
+        eval_time: 3m
+      - alertname: OttlaQueueRecordsDropped
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ottla, group: workers, topic: jobs}
+            exp_annotations:
+              summary: "Share group workers has dropped records of jobs in the last hour."
+              runbook_url: "docs/runbook.md#ottlaqueuerecordsdropped"
+      - alertname: OttlaQueueRecordsDropped
+        eval_time: 66m
+
   - name: Many records come back, but not a small share of a busy topic, nor a trickle
     interval: 1m
     input_series:

@@ -184,6 +184,14 @@ groups:
           summary: "Share group {{ $labels.group }} has given up on records of {{ $labels.topic }} in the last hour."
           runbook_url: "docs/runbook.md#ottladeadletterswritten"
 
+      - alert: OttlaQueueRecordsDropped
+        expr: sum by (job, group, topic) (increase(ottla_share_group_dropped_records_total[1h])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Share group {{ $labels.group }} has dropped records of {{ $labels.topic }} in the last hour."
+          runbook_url: "docs/runbook.md#ottlaqueuerecordsdropped"
+
       # A busy queue always has some redeliveries, so they must also reach a tenth of the topic's new
       # records. With `unless`, the rule still works for a topic that has no series of new records.
       - alert: OttlaQueueRedeliveriesHigh

@@ -63,6 +63,7 @@ SCENARIOS: dict[str, Scenario] = {
     "dead-letters/references": dead_letters.references,
     "dead-letters/copies": dead_letters.copies,
     "dead-letters/missing-topic": dead_letters.missing_topic,
+    "dead-letters/no-topic": dead_letters.no_topic,
     "confluent-kafka": other_clients.confluent_kafka,
     "tools/console": other_clients.console_consumer,
     "tools/perf-test": other_clients.perf_test,
@@ -74,7 +75,7 @@ SCENARIOS: dict[str, Scenario] = {
     "scale/groups": scale.groups,
     "scale/partitions": scale.partitions,
 }
-OTTLA_ONLY = {dead_letters.missing_topic, *COMMANDS.values()}
+OTTLA_ONLY = {dead_letters.missing_topic, dead_letters.no_topic, *COMMANDS.values()}
 FURTHER_NEEDS: dict[str, list[Callable[[], object]]] = {
     "confluent-kafka": [build_python],
     "scale": [build_crowd],

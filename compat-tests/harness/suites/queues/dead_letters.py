@@ -79,6 +79,16 @@ def missing_topic(site: Site) -> None:
     _expect_metric(site, queue, "dead_letters_total", 4)
 
 
+def no_topic(site: Site) -> None:
+    """Without a dead-letter topic, only a record that ran out of deliveries counts as dropped."""
+    queue = site.queue(group={"share.delivery.count.limit": "2"})
+    queue.write([ACCEPT, RELEASE, REJECT, RELEASE])
+    worker = queue.worker("worker")
+    worker.settle(6, lambda each: str(each.key))
+    queue.expect_finished(worker)
+    _expect_metric(site, queue, "dropped_records_total", 2)
+
+
 def _expect_letters(remote: Remote, topic: str, sources: list[tuple[int, int]]) -> list[Record]:
     expect_soon(lambda: sorted(map(source_of, remote.read(topic))), sources, "the dead letters")
     return sorted(remote.read(topic), key=source_of)
