@@ -102,3 +102,17 @@ fn kafkas_records_of_share_and_streams_groups_make_no_group() {
     }
     assert_eq!(fixture.state(), "Dead");
 }
+
+#[test]
+fn a_group_id_that_is_blank_or_too_long_makes_no_group() {
+    let mut fixture = GroupFixture::new(&[]);
+    let mut join = |group_id: &str| {
+        let topics = Some(["b".into()].into());
+        let heartbeat = ShareHeartbeatParams { member_id: "worker".into(), topics, ..Default::default() };
+        let result = fixture.run(|shard, step| shard.share_group_heartbeat(step, group_id, heartbeat));
+        result.err().map(|error| error.code)
+    };
+    assert_eq!(join(&"g".repeat(1024)), None);
+    assert_eq!(join(&"g".repeat(1025)), Some(InvalidGroupId));
+    assert_eq!(join("  "), Some(InvalidGroupId));
+}

@@ -1,4 +1,4 @@
-//! Drives a streams group through random joins, departures, lost responses and reloads.
+//! Drives a streams group through random joins, departures, lost responses and reloads, and up to its limits.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,9 +31,9 @@ fn tasks<'a>(lists: impl Iterator<Item = &'a Vec<TaskIds>>) -> Vec<(&'a str, i32
 }
 
 impl Instance {
-    /// Sends every field, as a client does after a failure. With `is_lost`, the instance does not get the response.
-    fn heartbeat(&mut self, fixture: &mut GroupFixture, id: u8, is_lost: bool) {
-        let request = StreamsGroupHeartbeatRequest {
+    /// Has every field, as a client's request does after a failure.
+    fn request(&self, id: u8) -> StreamsGroupHeartbeatRequest {
+        StreamsGroupHeartbeatRequest {
             group_id: GROUP.into(),
             member_id: id.to_string(),
             member_epoch: self.epoch,
@@ -44,7 +44,12 @@ impl Instance {
             warmup_tasks: Some(Vec::new()),
             process_id: Some(format!("process-{id}")),
             ..Default::default()
-        };
+        }
+    }
+
+    /// With `is_lost`, the instance does not get the response.
+    fn heartbeat(&mut self, fixture: &mut GroupFixture, id: u8, is_lost: bool) {
+        let request = self.request(id);
         match fixture.run(|shard, step| shard.streams_group_heartbeat(step, request, ClientInfo::default())) {
             Ok(_) if is_lost => {}
             Ok(StreamsHeartbeatResult { response, .. }) => {
@@ -92,4 +97,26 @@ fn no_task_ever_has_two_owners_and_every_task_gets_one() {
         assert_eq!(tasks(instances.values().map(|it| &it.active)).len(), 6, "seed {seed}");
         assert_eq!(tasks(instances.values().map(|it| &it.standby)).len(), 4, "seed {seed}");
     }
+}
+
+#[test]
+fn a_topology_past_a_limit_is_refused() {
+    // Topic `a` has four partitions, so each subtopology has four tasks with one input each.
+    let join = |subtopologies: usize, id_bytes: usize| {
+        let subtopology = |index| Subtopology {
+            subtopology_id: format!("{index:0id_bytes$}"),
+            source_topics: vec!["a".into()],
+            ..Default::default()
+        };
+        let topology = Topology { epoch: 0, subtopologies: (0..subtopologies).map(subtopology).collect() };
+        let request =
+            StreamsGroupHeartbeatRequest { topology: Some(topology), ..Instance::default().request(0) };
+        let result = GroupFixture::new(&[])
+            .run(|shard, step| shard.streams_group_heartbeat(step, request, ClientInfo::default()));
+        result.err().map(|error| error.code)
+    };
+    assert_eq!(join(1, 255), None);
+    assert_eq!(join(1, 256), Some(StreamsInvalidTopology));
+    assert_eq!(join(50_000, 5), None);
+    assert_eq!(join(50_001, 5), Some(StreamsInvalidTopology));
 }

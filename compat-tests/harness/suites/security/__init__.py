@@ -56,6 +56,7 @@ def checks() -> list[Check]:
     }
     own: dict[str, Callable[[Context], None]] = {
         "scram-users": admin.scram_users,
+        "token-commands": tokens.own_commands,
         "token-rights/other-users": token_rights.other_users,
         "token-rights/super-user": token_rights.super_user,
         "token-rights/restored": token_rights.restored,

@@ -11,6 +11,7 @@ from harness.check import Context
 from harness.cluster import Cluster
 from harness.expect import expect, expect_equal, expect_match, wait_until
 from harness.login import SCRAM_256, SCRAM_512, Login, jaas
+from harness.suites.commands.program import Program
 from harness.suites.security.admin_client import JavaClient
 from harness.suites.security.kcat import Kcat
 from harness.suites.security.node import expect_not_in, published
@@ -68,6 +69,16 @@ def life_cycle(context: Context) -> None:
     wait_until(lambda: "number of tokens : 0" in describe(), "the lapsed token to go")
     _wait_for_logins(client, cluster, lapsing.client_file(context), accepted=False)
     _expect_no_secrets(cluster, revoked, lapsing)
+
+
+def own_commands(context: Context) -> None:
+    """ottla's commands log in with the file that a Java client uses for a token."""
+    cluster = context.cluster([secured.NODE], {**secured.settings(), **SETTINGS})
+    token = create_token(context, cluster, secured.admin(), "admin")
+    ottla = Program(context, "-b", cluster.address)
+    ottla.run("topic", "create", "own", "--command-config", token.client_file(context))
+    wrong = Token(token.id, "wrong").client_file(context)
+    ottla.expect_refusal("topic", "list", "--command-config", wrong, saying="cannot log in")
 
 
 def parse_tokens(output: str, owner: str) -> list[Token]:
