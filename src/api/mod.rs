@@ -35,3 +35,8 @@ mod tests;
 mod transaction;
 
 pub use self::dispatch::KafkaApis;
+
+/// Kafka's name for an API that ottla serves.
+pub fn served_api_name(key: i16) -> Option<&'static str> {
+    table::API_INFOS.iter().find(|info| info.key == key).map(|info| info.name)
+}

@@ -7,6 +7,7 @@ use kafka_protocol::messages::{ApiKey, DescribeClusterResponse};
 
 use super::connection::ToolConnection;
 use super::table::{Table, print_fields};
+use crate::api::served_api_name;
 use crate::cli::output::{CliResult, CommandOutput};
 use crate::client::{ClusterClient, FirstContact, api_versions_request};
 use crate::config::Address;
@@ -39,8 +40,10 @@ impl BrokerApiVersions {
                 };
                 output.line(format_args!("{name} -> ("))?;
                 for (index, api) in apis.iter().enumerate() {
-                    let name =
-                        ApiKey::try_from(api.api_key).map_or("UNKNOWN".into(), |key| format!("{key:?}"));
+                    let name = match ApiKey::try_from(api.api_key) {
+                        Ok(key) => format!("{key:?}"),
+                        Err(()) => served_api_name(api.api_key).unwrap_or("UNKNOWN").into(),
+                    };
                     let max = api.max_version;
                     let from = if api.min_version == max {
                         String::new()
