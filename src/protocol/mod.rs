@@ -63,11 +63,6 @@ pub trait ApiResult {
     fn code(&self) -> i16;
     /// Returns the error message, which is `None` for success.
     fn message(&self) -> Option<StrBytes>;
-
-    /// As [`Self::message`], for a response in [`declared`].
-    fn message_string(&self) -> Option<String> {
-        self.message().map(|message| message.to_string())
-    }
 }
 
 impl<T> ApiResult for Result<T, ErrorCode> {

@@ -11,7 +11,7 @@ pub async fn handle(call: &Call, request: UnregisterControllerRequest) -> Respon
     let result = call.context.unregister_controller(NodeId(request.controller_id)).await;
     call.reply(UnregisterControllerResponse {
         error_code: result.code(),
-        error_message: result.message_string(),
+        error_message: result.message(),
         ..Default::default()
     })
 }

@@ -41,7 +41,7 @@ async fn describe_group(
         group_id,
         topics: topics.unwrap_or_default(),
         error_code: found.code(),
-        error_message: found.message_string(),
+        error_message: found.message(),
     }
 }
 
@@ -69,7 +69,7 @@ fn describe_topic(
             leader_epoch: found.map_or(0, |found| found.leader_epoch.0),
             lag: found.and_then(|found| found.lag).unwrap_or(-1),
             error_code: topic_id.code(),
-            error_message: topic_id.message_string(),
+            error_message: topic_id.message(),
         }
     });
     TopicStartOffsets { partitions: partitions.collect(), topic_id: topic_id.unwrap_or_default(), topic_name }

@@ -37,7 +37,7 @@ pub async fn handle(call: &Call, request: ShareAcknowledgeRequest) -> ResponseAc
     let topics = by_topic(outcome.partitions, |partition_index, outcome| AcknowledgePartitionResult {
         partition_index,
         error_code: outcome.acknowledged.code(),
-        error_message: outcome.acknowledged.message_string(),
+        error_message: outcome.acknowledged.message(),
         current_leader: current_leader(&outcome),
     });
     call.reply(ShareAcknowledgeResponse {

@@ -96,7 +96,7 @@ fn partition_response(partition_index: i32, outcome: SharePartitionOutcome) -> F
         error_code,
         error_message: None,
         acknowledge_error_code: outcome.acknowledged.code(),
-        acknowledge_error_message: outcome.acknowledged.message_string(),
+        acknowledge_error_message: outcome.acknowledged.message(),
         current_leader,
         records: Records { in_files: batches, ..Default::default() },
         acquired_records: acquired.collect(),

@@ -34,14 +34,14 @@ pub async fn handle(call: &Call, mut request: StreamsGroupDescribeRequest) -> Re
             },
             failed => DescribedStreamsGroup {
                 error_code: failed.code(),
-                error_message: failed.message_string(),
+                error_message: failed.message(),
                 group_id,
                 ..Default::default()
             },
         }
     });
-    // Kafka lists the groups that the principal may not describe first.
+    // Kafka lists the groups that the principal may not describe first. `sort_by_key` would copy half of them.
     let mut groups = groups.await;
-    groups.sort_by_key(|group| group.error_code != ErrorCode::GroupAuthorizationFailed.code());
+    groups.sort_by_cached_key(|group| group.error_code != ErrorCode::GroupAuthorizationFailed.code());
     call.reply(StreamsGroupDescribeResponse { groups, ..Default::default() })
 }

@@ -23,7 +23,7 @@ pub async fn handle(call: &Call, request: StreamsGroupHeartbeatRequest) -> Respo
         }
         failed => call.reply(StreamsGroupHeartbeatResponse {
             error_code: failed.code(),
-            error_message: failed.message_string(),
+            error_message: failed.message(),
             ..Default::default()
         }),
     }

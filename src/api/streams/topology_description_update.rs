@@ -13,7 +13,7 @@ pub async fn handle(call: &Call, request: StreamsGroupTopologyDescriptionUpdateR
     let result = call.context.update_topology_description(&request.group_id);
     call.reply(StreamsGroupTopologyDescriptionUpdateResponse {
         error_code: result.code(),
-        error_message: result.message_string(),
+        error_message: result.message(),
         ..Default::default()
     })
 }

@@ -1,6 +1,7 @@
 //! The types that a field of a declared structure can have, and how each is encoded and decoded.
 
 use bytes::Bytes;
+use kafka_protocol::protocol::StrBytes;
 
 use crate::platform::FileSlice;
 use crate::protocol::Response;
@@ -161,6 +162,32 @@ impl Declared for String {
     #[cfg(test)]
     fn layout(&self, _version: i16) -> String {
         "string".into()
+    }
+}
+
+/// For an error's message. A response may repeat one for each element of the request, and a fixed text is not copied.
+impl Declared for StrBytes {
+    const KIND: FieldType = String::KIND;
+
+    fn put(&self, encoder: &mut Encoder) {
+        Self::put_nullable(Some(self), encoder);
+    }
+
+    fn get(decoder: &mut Decoder<'_>) -> Result<Self, Malformed> {
+        String::get(decoder).map(Into::into)
+    }
+
+    fn put_nullable(value: Option<&Self>, encoder: &mut Encoder) {
+        encoder.writer().nullable_str(value.map(StrBytes::as_str));
+    }
+
+    fn get_nullable(decoder: &mut Decoder<'_>) -> Result<Option<Self>, Malformed> {
+        Ok(String::get_nullable(decoder)?.map(Into::into))
+    }
+
+    #[cfg(test)]
+    fn layout(&self, version: i16) -> String {
+        String::new().layout(version)
     }
 }
 

@@ -4,6 +4,7 @@
 //! serves for it, in its own highest version.
 
 use kafka_protocol::messages::{AddRaftVoterResponse, ApiVersionsResponse, WriteTxnMarkersResponse};
+use kafka_protocol::protocol::StrBytes;
 
 use super::{Declared, Decoder, Encoder, declare, messages};
 use crate::types::Id;
@@ -115,7 +116,7 @@ declare! {
     struct LogDirPartition { partition_index: i32, partition_size: i64, offset_lag: i64, is_future_key: bool }
 
     struct DeleteGroupsResponseV3 { throttle_time_ms: i32, results: Vec<DeletedGroup> }
-    struct DeletedGroup { group_id: String, error_code: i16, error_message: Option<String> }
+    struct DeletedGroup { group_id: String, error_code: i16, error_message: Option<StrBytes> }
 
     struct AddRaftVoterRequestV1 {
         cluster_id: Option<String>,
@@ -129,5 +130,5 @@ declare! {
     struct VoterListener { name: String, host: String, port: u16 }
 
     struct UnregisterControllerRequest { controller_id: i32 }
-    struct UnregisterControllerResponse { throttle_time_ms: i32, error_code: i16, error_message: Option<String> }
+    struct UnregisterControllerResponse { throttle_time_ms: i32, error_code: i16, error_message: Option<StrBytes> }
 }

@@ -1,6 +1,8 @@
 //! The requests of share groups (KIP-932) that have a version which `kafka-protocol` lacks. Each is declared
 //! with all its versions, so that one handler serves them.
 
+use kafka_protocol::protocol::StrBytes;
+
 use super::{Declared, Decoder, Encoder, Int8s, Records, declare, messages};
 use crate::types::Id;
 
@@ -46,7 +48,7 @@ declare! {
     struct ShareFetchResponse {
         throttle_time_ms: i32,
         error_code: i16,
-        error_message: Option<String>,
+        error_message: Option<StrBytes>,
         acquisition_lock_timeout_ms: i32,
         responses: Vec<FetchedTopic>,
         node_endpoints: Vec<NodeEndpoint>,
@@ -57,9 +59,9 @@ declare! {
     struct FetchedPartition {
         partition_index: i32,
         error_code: i16,
-        error_message: Option<String>,
+        error_message: Option<StrBytes>,
         acknowledge_error_code: i16,
-        acknowledge_error_message: Option<String>,
+        acknowledge_error_message: Option<StrBytes>,
         current_leader: LeaderIdAndEpoch,
         records: Records,
         acquired_records: Vec<AcquiredRecords>,
@@ -74,7 +76,7 @@ declare! {
     struct ShareAcknowledgeResponse {
         throttle_time_ms: i32,
         error_code: i16,
-        error_message: Option<String>,
+        error_message: Option<StrBytes>,
         acquisition_lock_timeout_ms: i32 [since 2],
         responses: Vec<AcknowledgeTopicResult>,
         node_endpoints: Vec<NodeEndpoint>,
@@ -85,7 +87,7 @@ declare! {
     struct AcknowledgePartitionResult {
         partition_index: i32,
         error_code: i16,
-        error_message: Option<String>,
+        error_message: Option<StrBytes>,
         current_leader: LeaderIdAndEpoch,
     }
 
@@ -99,7 +101,7 @@ declare! {
         group_id: String,
         topics: Vec<TopicStartOffsets>,
         error_code: i16,
-        error_message: Option<String>,
+        error_message: Option<StrBytes>,
     }
 
     struct TopicStartOffsets { topic_name: String, topic_id: Id, partitions: Vec<PartitionStartOffset> }
@@ -110,6 +112,6 @@ declare! {
         leader_epoch: i32,
         lag: i64 [since 1] = -1,
         error_code: i16,
-        error_message: Option<String>,
+        error_message: Option<StrBytes>,
     }
 }

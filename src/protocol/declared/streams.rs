@@ -1,5 +1,7 @@
 //! The requests of streams groups (KIP-1071). `kafka-protocol` has none of them.
 
+use kafka_protocol::protocol::StrBytes;
+
 use super::{Declared, Decoder, Encoder, declare, messages};
 
 messages! {
@@ -71,7 +73,7 @@ declare! {
     struct StreamsGroupHeartbeatResponse {
         throttle_time_ms: i32,
         error_code: i16,
-        error_message: Option<String>,
+        error_message: Option<StrBytes>,
         member_id: String,
         member_epoch: i32,
         heartbeat_interval_ms: i32,
@@ -107,7 +109,7 @@ declare! {
 
     struct DescribedStreamsGroup {
         error_code: i16,
-        error_message: Option<String>,
+        error_message: Option<StrBytes>,
         group_id: String,
         group_state: String,
         group_epoch: i32,
@@ -174,6 +176,6 @@ declare! {
     struct StreamsGroupTopologyDescriptionUpdateResponse {
         throttle_time_ms: i32,
         error_code: i16,
-        error_message: Option<String>,
+        error_message: Option<StrBytes>,
     }
 }
