@@ -9,11 +9,10 @@ COPY .cargo .cargo
 RUN sed -i '/^\[\[\(test\|bench\)\]\]/,/^$/d' Cargo.toml \
     && mkdir src && echo 'fn main() {}' >src/main.rs && touch src/lib.rs \
     && cargo build --release --locked
+COPY release/compile release/
 COPY src src
 # The copied files may be older than the empty ones, and Cargo goes by their times.
-RUN touch src/main.rs src/lib.rs \
-    && cargo rustc --release --locked --bin ottla -- \
-        -C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs
+RUN touch src/main.rs src/lib.rs && release/compile "$(uname -m)" /src/ottla
 
 # `--build-context rootfs=DIR` replaces this stage with what docker/lay-out wrote to DIR/rootfs. The
 # compile stage is then skipped too, because only this stage uses it.
@@ -21,7 +20,7 @@ FROM docker.io/library/debian:bookworm-slim AS rootfs
 RUN apt-get update && apt-get install --yes --no-install-recommends bash-static busybox-static
 COPY LICENSE /src/
 COPY docker /src/docker
-COPY --from=compile /src/target/release/ottla /src/
+COPY --from=compile /src/ottla /src/
 RUN /src/docker/lay-out /src/ottla /rootfs
 
 FROM scratch

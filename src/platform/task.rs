@@ -4,6 +4,7 @@
 //! knows which simulated process owns each task.
 
 use std::cell::Cell;
+use std::pin::Pin;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::JoinHandle;
@@ -30,6 +31,8 @@ pub fn spawn_on<T: Send + 'static>(
     if let Some(host) = super::sim::SimHost::current() {
         return host.spawn(future);
     }
+    // Tokio's code for a task is compiled again for each type of future. Boxes keep the program small.
+    let future: Pin<Box<dyn Future<Output = T> + Send>> = Box::pin(future);
     runtime.spawn(future)
 }
 
@@ -68,6 +71,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     if let Some(host) = super::sim::SimHost::current() {
         return join_task(host.spawn(super::sim::run_with_random_delay(work))).await;
     }
+    let work: Box<dyn FnOnce() -> T + Send> = Box::new(work);
     join_task(tokio::task::spawn_blocking(work)).await
 }
 
