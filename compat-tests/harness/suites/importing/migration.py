@@ -34,7 +34,7 @@ class Migration:
             report = importer.run(self._context, old.data, new.data, *flags)
             identity = report["cluster_id"], report["node_id"]
             expect_equal(identity, (self._survey["cluster id"], old.id), "the ids in the report")
-            expect_match("connection_creation_rate", "\n".join(report["left_behind"]))
+            expect_match("log.cleaner.threads", "\n".join(report["left_behind"]))
             reports.append(report)
         return reports
 

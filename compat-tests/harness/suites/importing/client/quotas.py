@@ -24,7 +24,7 @@ def alter(site: Site, entity: Entity, key: str, value: float | None) -> None:
 
 
 def describe(site: Site) -> list[str]:
-    """Returns the quotas of users and client ids, but not those of IP addresses."""
+    """Returns the quotas of users, client ids and IP addresses."""
     answer = _ask(site, _DESCRIBE, struct.pack(">i?", 0, False))
     expect_equal(_read(answer, "ih")[1], 0, "the error in describing quotas")
     _read_string(answer)
@@ -32,7 +32,7 @@ def describe(site: Site) -> list[str]:
     for _ in _items(answer):
         entity = sorted(f"{_read_string(answer)}={_read_string(answer)}" for _ in _items(answer))
         limits = [f"{_read_string(answer)}={_read(answer, 'd')[0]}" for _ in _items(answer)]
-        quotas += [f"{entity} {limit}" for limit in limits if not entity[0].startswith("ip=")]
+        quotas += [f"{entity} {limit}" for limit in limits]
     return sorted(quotas)
 
 
