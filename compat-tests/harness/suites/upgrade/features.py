@@ -21,7 +21,6 @@ LEVEL = 2
 _PROTOCOLS = "PLAINTEXT:PLAINTEXT,SASL:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT"
 _SETTINGS = {
     **fixture.SETTINGS,
-    **tokens.SETTINGS,
     "super.users": "User:ANONYMOUS;User:owner",
     "listener.security.protocol.map": _PROTOCOLS,
     "inter.broker.listener.name": "PLAINTEXT",
@@ -59,19 +58,19 @@ def held_back_until_the_upgrade(release: Release, context: Context) -> None:
 
     problems: list[str] = []
     for programs in (old, new), (new, old), (new, new):
-        _restart(cluster, programs)
+        _restart(cluster, programs, old)
         for node in cluster.members:
             if node.program == new:
                 problems += _unclean_refusals(node, uses, names_remedy=first.program == new)
         with Peer(first.port) as peer:
             expect_equal(_survey(peer), before, "the groups, settings and quotas")
 
-    _restart(cluster, (old, old))
+    _restart(cluster, (old, old), old)
     with Peer(first.port) as peer:
         expect_equal(_survey(peer), before, "the groups, settings and quotas under the release")
         retrying(lambda: peer.commit("ordinary", Place(_TOPIC), 1))
 
-    _restart(cluster, (new, new))
+    _restart(cluster, (new, new), old)
     levels = Levels(context, cluster)
     levels.expect_status(release.format, behind=[])
     levels.raise_to_newest()
@@ -118,10 +117,16 @@ def _uses(topic_id: bytes) -> list[_Use]:
     ]
 
 
-def _restart(cluster: MovableCluster, programs: tuple[Path, Path]) -> None:
+def _restart(cluster: MovableCluster, programs: tuple[Path, Path], released: Path) -> None:
     cluster.stop()
     for node, program in zip(cluster.members, programs, strict=True):
         node.program = program
+        # The first release does not start with a key for delegation tokens.
+        for name, value in tokens.SETTINGS.items():
+            if program == released:
+                node.settings.pop(name, None)
+            else:
+                node.settings[name] = value
     cluster.start()
 
 
