@@ -37,10 +37,10 @@ impl GroupShard {
             group_state: group.state_name().into(),
             group_epoch: group.epochs().group_epoch,
             assignment_epoch: group.epochs().assignment_epoch,
-            topology: Some(DescribedTopology {
+            topology: Some(Box::new(DescribedTopology {
                 epoch: group.topology().epoch,
                 subtopologies: Some(subtopologies.collect()),
-            }),
+            })),
             members: group.members().iter().map(|(id, member)| group.describe_member(id, member)).collect(),
             assignor_name: Some("sticky".into()),
             ..Default::default()

@@ -242,6 +242,24 @@ impl<T: Declared> Declared for Option<T> {
     }
 }
 
+/// For a nullable structure that is mostly absent, in an element that a response may have many of.
+impl<T: Declared> Declared for Box<T> {
+    const KIND: FieldType = T::KIND;
+
+    fn put(&self, encoder: &mut Encoder) {
+        T::put(self, encoder);
+    }
+
+    fn get(decoder: &mut Decoder<'_>) -> Result<Self, Malformed> {
+        T::get(decoder).map(Box::new)
+    }
+
+    #[cfg(test)]
+    fn layout(&self, version: i16) -> String {
+        T::layout(self, version)
+    }
+}
+
 /// An array of `int8`. On the wire it is the same as bytes, and the shape check charges it as little.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Int8s(pub Vec<u8>);

@@ -114,10 +114,10 @@ declare! {
         group_state: String,
         group_epoch: i32,
         assignment_epoch: i32,
-        topology: Option<DescribedTopology>,
+        topology: Option<Box<DescribedTopology>>,
         members: Vec<DescribedStreamsMember>,
         authorized_operations: i32 = i32::MIN,
-        topology_description: Option<TopologyDescription> [since 1],
+        topology_description: Option<Box<TopologyDescription>> [since 1],
         topology_description_status: i8 [since 1],
         assignor_name: Option<String> [since 1],
     }
