@@ -8,7 +8,6 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use kafka_protocol::messages::ShareGroupHeartbeatRequest;
-use kafka_protocol::protocol::StrBytes;
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -192,7 +191,7 @@ impl<'a> ShareWorker<'a> {
         };
         let response = self.cluster.call_broker(leader, &request).await?;
         let subject = format_args!("share group {:?}", self.group);
-        check_error_code(response.error_code, response.error_message.map(StrBytes::from).as_ref(), subject)?;
+        check_error_code(response.error_code, response.error_message.as_ref(), subject)?;
         self.sessions.insert(leader, Session { next_epoch: next_epoch(session.next_epoch), partitions });
         let mut deliveries = Vec::new();
         let mut failure = Ok(());
