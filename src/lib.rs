@@ -26,6 +26,7 @@ mod protocol;
 mod quorum;
 mod records;
 mod recover;
+mod remote;
 mod replication;
 mod security;
 mod share;

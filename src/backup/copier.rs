@@ -4,23 +4,21 @@
 //! each writes one response while it waits for the next. So the memory that records take is fixed, whatever
 //! the size of the cluster.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
-use super::ByteProgress;
 use super::brokers::{Brokers, malformed_response};
 use super::directory::{BackupDir, unwritable};
 use super::fetch_wire::{self, FetchPosition, FetchResponse, FetchedPartition, PartitionKey};
 use super::partition_copy::{PartitionCopy, SegmentWrite};
+use super::{ByteProgress, try_each_in_parallel};
 use crate::broker::backup_requests::LogStatus;
 use crate::client::{ClientError, ClientResult};
-use crate::platform::blocking;
+use crate::platform::{Pacer, blocking};
 use crate::protocol::ErrorCode;
 use crate::types::{NodeId, Offset, TopicName};
 
@@ -60,13 +58,12 @@ pub struct CopyOutcome {
 #[derive(Debug)]
 pub struct Throttle {
     bytes_per_second: Option<u64>,
-    /// When the bytes so far will have been paid for.
-    paid_at: Cell<Instant>,
+    pacer: Pacer,
 }
 
 impl Throttle {
     pub fn new(bytes_per_second: Option<u64>) -> Self {
-        Self { bytes_per_second, paid_at: Cell::new(Instant::now()) }
+        Self { bytes_per_second, pacer: Pacer::default() }
     }
 
     fn fetch_bytes(&self) -> i32 {
@@ -77,9 +74,7 @@ impl Throttle {
     /// Waits until `bytes`, which were asked for at `asked_at`, are within the rate.
     async fn pay(&self, bytes: usize, asked_at: Instant) {
         if let Some(rate) = self.bytes_per_second {
-            let cost = Duration::from_secs_f64(bytes as f64 / rate as f64);
-            self.paid_at.set(self.paid_at.get().max(asked_at) + cost);
-            sleep_until(self.paid_at.get()).await;
+            self.pacer.pay(bytes, rate, asked_at).await;
         }
     }
 }
@@ -218,8 +213,11 @@ impl Copier<'_> {
             self.progress.add(write.bytes.len());
             writes.push((self.dir.partition_dir(task.key.0, task.key.1, task.copy.generation), write));
         }
+        if fetched.awaits_download && !has_records && Instant::now() >= self.deadline {
+            return Err(refused(task, "waits for its tiered storage"));
+        }
         // A broker sends at least one batch if it has any, so the rest of this log is a gap.
-        if !has_records {
+        if !has_records && !fetched.awaits_download {
             if fetched.high_watermark < task.end_offset {
                 return Err(refused(task, "has a lower high watermark than before"));
             }
@@ -233,7 +231,10 @@ impl Copier<'_> {
             return Ok(());
         }
         let dir = self.dir.clone();
-        let work = move || writes.iter().try_for_each(|(path, write)| dir.write(path, write));
+        let work = move || match dir.medium.is_remote() {
+            true => try_each_in_parallel(&writes, |(path, write)| dir.write(path, write)).map(drop),
+            false => writes.iter().try_for_each(|(path, write)| dir.write(path, write)),
+        };
         // A simulation has only one thread.
         #[cfg(test)]
         if crate::platform::sim::is_running() {

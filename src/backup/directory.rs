@@ -70,7 +70,9 @@ impl BackupDir {
         cluster_id: Id,
     ) -> Result<(Self, Manifest), String> {
         let shown = path.display();
-        create_durably(&*medium, path).map_err(unwritable)?;
+        if !medium.is_remote() {
+            create_durably(&*medium, path).map_err(unwritable)?;
+        }
         let names = medium.list(path).map_err(unreadable)?;
         if !holds_backup(&names) && !names.iter().all(|name| HARMLESS_NAMES.contains(&name.as_str())) {
             return Err(format!("{shown} is not empty, and holds no backup; choose an empty directory"));
@@ -116,6 +118,9 @@ impl BackupDir {
 
     fn read(&self, name: &str) -> Result<Option<Vec<u8>>, String> {
         let path = self.path.join(name);
+        if self.medium.is_remote() {
+            return self.medium.read(&path).map_err(unreadable);
+        }
         let file = match self.medium.open_to_read(&path) {
             Err(error) if error.source.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened.map_err(unreadable)?,
@@ -228,7 +233,7 @@ impl BackupDir {
 }
 
 /// Whether a directory with these entries holds a backup, finished or not.
-fn holds_backup(names: &[String]) -> bool {
+pub fn holds_backup(names: &[String]) -> bool {
     names.iter().any(|name| name == MANIFEST_FILE || name == PROGRESS_FILE)
 }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::brokers::request_header;
+use crate::protocol::DOWNLOADS_TAG;
 use crate::protocol::ErrorCode;
 use crate::protocol::wire::{Malformed, Reader, Writer};
 use crate::types::{LeaderEpoch, Offset, TopicId};
@@ -40,6 +41,8 @@ pub struct FetchedPartition {
     pub error: Option<ErrorCode>,
     pub high_watermark: Offset,
     pub has_diverged: bool,
+    /// Whether the broker has records, and is still downloading them from tiered storage.
+    pub awaits_download: bool,
     pub records: Bytes,
 }
 
@@ -64,7 +67,7 @@ pub fn encode_request(positions: &[FetchPosition], max_bytes: i32) -> Vec<u8> {
         })
     });
     // There are no forgotten topics, and no rack id.
-    writer.length(Some(0)).str("").tags(&[]);
+    writer.length(Some(0)).str("").tags(&[(DOWNLOADS_TAG, Some(&[]))]);
     frame
 }
 
@@ -99,9 +102,11 @@ fn decode_partition(frame: &Bytes, reader: &mut Reader<'_>) -> Result<FetchedPar
     let _preferred_replica = reader.i32()?;
     let records = frame.slice_ref(reader.nullable_bytes()?.unwrap_or_default());
     let mut has_diverged = false;
+    let mut awaits_download = false;
     reader.tags(|tag, _| {
         has_diverged |= tag == DIVERGING_EPOCH_TAG;
+        awaits_download |= tag == DOWNLOADS_TAG;
         Ok(())
     })?;
-    Ok(FetchedPartition { error, high_watermark, has_diverged, records })
+    Ok(FetchedPartition { error, high_watermark, has_diverged, awaits_download, records })
 }

@@ -33,6 +33,11 @@ pub trait Medium: Disk {
         Ok(None)
     }
 
+    /// Whether this is a store, which has no directories to create, and in which each write waits for the network.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
     /// Syncs every file and directory of the file system that holds `path`. Returns false if it cannot.
     fn sync_file_system(&self, _path: &Path) -> DiskResult<bool> {
         Ok(false)

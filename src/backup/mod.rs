@@ -8,6 +8,7 @@
 //! - [`copier`] fetches the records. [`partition_copy`] decides when a copy no longer matches its source.
 //! - [`directory`] and [`manifest`] are the files, and say what survives a crash.
 //! - [`mod@verify`] reads a backup, and [`restore`] builds a data directory from it.
+//! - [`store_medium`] keeps a backup in an object store, and [`tiered_restore`] makes a node from tiered storage.
 
 mod brokers;
 mod copier;
@@ -24,16 +25,23 @@ mod restore;
 mod restored_log;
 mod restored_metadata;
 mod run;
+mod store_lock;
+mod store_medium;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod tiered_restore;
 mod verify;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
+pub use self::directory::holds_backup;
 pub use self::manifest::BackupSummary;
+pub use self::medium::Medium;
 pub use self::restore::RestorePlan;
 pub use self::run::{BackupOptions, back_up};
+pub use self::store_medium::StoreMedium;
+pub use self::tiered_restore::TieredRestore;
 pub use self::verify::verify;
 use crate::platform::in_parallel;
 

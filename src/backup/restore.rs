@@ -11,12 +11,12 @@ use std::sync::Arc;
 use super::directory::BackupDir;
 use super::manifest::{BackupSummary, ListedPartition, Manifest, TopicCopy};
 use super::medium::Medium;
-use super::pattern::is_match;
+use super::pattern::{check_patterns, is_chosen};
 use super::restored_log::RestoredLog;
 use super::restored_metadata::metadata_records;
 use super::verify::read_partition;
 use super::{ByteProgress, try_each_in_parallel};
-use crate::config::{CONSUMER_OFFSETS, Config, ConfigInput, ConfigValues, is_internal_topic};
+use crate::config::{CONSUMER_OFFSETS, Config, ConfigInput, ConfigValues};
 use crate::coordinator::replay_batch;
 use crate::group::{GroupLimits, GroupShard, OffsetAndMetadata};
 use crate::metadata::{ConfigResource, MetadataImage, MetadataRecord};
@@ -62,19 +62,10 @@ impl RestorePlan {
         node: NodeId,
     ) -> Result<Self, String> {
         let (dir, mut manifest) = BackupDir::open_to_read(medium, from)?;
-        for pattern in patterns {
-            let mut names = manifest.topics.values().map(|topic| &topic.name);
-            if !names.any(|name| !is_internal_topic(name) && is_match(pattern, name)) {
-                return Err(format!(
-                    "no topic in the backup matches {pattern:?}; give a whole name, in which * stands for \
-                     any text and ? for one character"
-                ));
-            }
-        }
-        manifest.topics.retain(|_, topic| {
-            let is_chosen = patterns.iter().any(|pattern| is_match(pattern, &topic.name));
-            is_chosen || patterns.is_empty() || &*topic.name == CONSUMER_OFFSETS
-        });
+        check_patterns(patterns, manifest.topics.values().map(|topic| &topic.name))?;
+        manifest
+            .topics
+            .retain(|_, topic| is_chosen(patterns, &topic.name) || &*topic.name == CONSUMER_OFFSETS);
         // With no name in the seed, the cluster is named as any new one is.
         let seed = ImportSeed { cluster_name: String::new(), records: metadata_records(&manifest, node)? };
         let mut configs = MetadataImage::default();
@@ -226,6 +217,6 @@ fn restored_offset(
     })
 }
 
-fn unwritable(error: impl std::fmt::Display) -> String {
+pub(super) fn unwritable(error: impl std::fmt::Display) -> String {
     format!("cannot write {error}; mend that, and restore again")
 }

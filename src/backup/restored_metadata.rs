@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::manifest::Manifest;
-use crate::config::{DRAINED_NODES, DynamicEffect, DynamicSetting, REMOVING_NODES};
+use crate::config::{ConfigValues, DRAINED_NODES, DynamicEffect, DynamicSetting, REMOVING_NODES};
 use crate::metadata::{BrokerRegistration, ConfigResource, MetadataRecord, NodeIds, PartitionState};
 use crate::protocol::Wire;
 use crate::types::{LeaderEpoch, NodeId, ProducerId};
@@ -24,28 +24,17 @@ pub fn metadata_records(manifest: &Manifest, node: NodeId) -> Result<Vec<Metadat
     for (id, topic) in &manifest.topics {
         records.push(MetadataRecord::Topic { name: topic.name.clone(), id: *id });
         for (index, copy) in (0..).zip(&topic.partitions) {
-            // The node is elected when it has opened its log, as after an import.
-            let state = PartitionState {
-                isr: NodeIds::default(),
-                last_known_elr: vec![node].into(),
-                leader: NodeId::NONE,
-                leader_epoch: LeaderEpoch(copy.source.leader_epoch.0.saturating_add(1)),
-                ..PartitionState::new(vec![node], vec![node])
-            };
+            let state = restored_partition(node, copy.source.leader_epoch);
             records.push(MetadataRecord::Partition { topic_id: *id, index, state });
         }
     }
     let topics: BTreeSet<_> = manifest.topics.values().map(|topic| &topic.name).collect();
     for record in decode_settings(manifest)? {
         match record {
-            MetadataRecord::ProducerIds { next } => {
-                let next = ProducerId(next.0.saturating_add(SKIPPED_PRODUCER_IDS));
-                records.push(MetadataRecord::ProducerIds { next });
-            }
+            MetadataRecord::ProducerIds { next } => records.push(skipped_producer_ids(next)),
             MetadataRecord::Config(ConfigResource::Topic(name), _) if !topics.contains(&name) => {}
-            MetadataRecord::Config(resource, mut values) => {
-                values.retain(|name, _| !is_about_topology(name) && !is_about_listeners(name));
-                records.push(MetadataRecord::Config(resource, values));
+            MetadataRecord::Config(resource, values) => {
+                records.push(MetadataRecord::Config(resource, portable_config(values)))
             }
             MetadataRecord::Acl(..)
             | MetadataRecord::Credential(..)
@@ -55,6 +44,29 @@ pub fn metadata_records(manifest: &Manifest, node: NodeId) -> Result<Vec<Metadat
         }
     }
     Ok(records)
+}
+
+/// The state of a partition whose last leader epoch in the original was `leader_epoch`. The node is elected when it has
+/// opened its log, as after an import.
+pub fn restored_partition(node: NodeId, leader_epoch: LeaderEpoch) -> PartitionState {
+    PartitionState {
+        isr: NodeIds::default(),
+        last_known_elr: vec![node].into(),
+        leader: NodeId::NONE,
+        leader_epoch: LeaderEpoch(leader_epoch.0.saturating_add(1)),
+        ..PartitionState::new(vec![node], vec![node])
+    }
+}
+
+/// The record of the producer ids, if the original's next one was `next`.
+pub fn skipped_producer_ids(next: ProducerId) -> MetadataRecord {
+    MetadataRecord::ProducerIds { next: ProducerId(next.0.saturating_add(SKIPPED_PRODUCER_IDS)) }
+}
+
+/// The settings among `values` that suit another cluster.
+pub fn portable_config(mut values: ConfigValues) -> ConfigValues {
+    values.retain(|name, _| !is_about_topology(name) && !is_about_listeners(name));
+    values
 }
 
 /// Whether a setting names the original's nodes, or governs the moving of replicas between them.

@@ -27,6 +27,7 @@ mod referrals;
 pub mod required_acls;
 mod server;
 mod telemetry;
+mod tiering;
 mod transaction_markers;
 
 pub use self::context::RequestContext;

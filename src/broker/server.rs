@@ -23,6 +23,7 @@ use super::monitoring::{LagMeter, Monitor, NodeHealth};
 use super::queues::{DeadLetterWriter, ShareManager, StateWriter};
 use super::referrals::Referrals;
 use super::telemetry::ClientTelemetry;
+use super::tiering::Tiering;
 use super::transaction_markers::TransactionMarkers;
 use crate::config::{Config, ConfigValues, Durability, SaslMechanism};
 use crate::controller::Controller;
@@ -32,6 +33,7 @@ use crate::membership::LifecycleManager;
 use crate::network::{NodeClient, SenderIdentity, Transport};
 use crate::platform::{Disk, DiskSpace, IdGenerator, Limit, Meter, blocking, spawn};
 use crate::quorum::{self, ControllerLocator, Quorum, QuorumError};
+use crate::remote::{RemoteReader, Store};
 use crate::replication::{
     DiskGate, FollowerSessions, MetadataCache, PartitionReader, PartitionView, ReplicaFetcherManager,
     ReplicaManager, ReplicationThrottles, greeting, run_periodic_tasks,
@@ -58,6 +60,8 @@ pub struct Environment {
     /// The runtime for the quorum and the broker heartbeats, which must never wait behind clients.
     pub control_runtime: Handle,
     pub meter: Arc<Meter>,
+    /// The store for tiered records, if this is a broker with tiered storage.
+    pub remote_store: Option<Arc<Store>>,
 }
 
 /// A running node, with the broker role, the controller role or both. Its parts are private to this folder:
@@ -81,6 +85,8 @@ pub struct BrokerServer {
     pub(super) follower_sessions: FollowerSessions,
 
     pub(super) groups: Arc<Coordinator<GroupShard>>,
+    /// `None` while tiered storage is off.
+    pub(super) tiering: Option<Arc<Tiering>>,
     pub(super) shares: Arc<ShareManager>,
     pub(super) group_importer: Arc<GroupImporter>,
     pub(super) transactions: Arc<TransactionCoordinator>,
@@ -121,6 +127,8 @@ impl BrokerServer {
         let disk_gate = DiskGate::new(space.clone());
         let metadata_cache = Arc::<MetadataCache>::default();
         let throttles = Arc::<ReplicationThrottles>::default();
+        let remote =
+            environment.remote_store.map(|store| RemoteReader::new(store, config.remote.clone(), &meter));
         let replica_manager = ReplicaManager::new(
             config.clone(),
             store,
@@ -128,6 +136,7 @@ impl BrokerServer {
             sender.incarnation,
             metadata_cache.clone(),
             disk_gate.clone(),
+            remote.clone(),
             &meter,
         );
 
@@ -191,6 +200,16 @@ impl BrokerServer {
             controller: controller.clone(),
             meter: meter.clone(),
         };
+        let tiering = remote.clone().map(|reader| {
+            Tiering::start(
+                config.clone(),
+                meter.clone(),
+                metadata_cache.clone(),
+                membership.clone(),
+                disk_gate.clone(),
+                reader,
+            )
+        });
         let decompression = Decompression::default();
         let shares = Arc::new(ShareManager {
             config: config.clone(),
@@ -224,6 +243,7 @@ impl BrokerServer {
                 metadata_cache.clone(),
                 throttles,
                 leader_links.clone(),
+                remote,
             ),
             fetch_sessions: FetchSessionCache::new(&config.broker),
             add_partitions: AddPartitionsToTxnManager {
@@ -240,7 +260,9 @@ impl BrokerServer {
             quotas: ClientQuotaManager::new(&config.broker),
             lanes: Lanes::default(),
             decompression,
+            tiering: tiering.clone(),
             monitor: Arc::new(Monitor {
+                tiering,
                 telemetry: ClientTelemetry::new(config.broker.max_telemetry_series, meter.clone()),
                 health: NodeHealth::new(
                     config.clone(),

@@ -3,7 +3,7 @@
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use clap::{ArgGroup, Args};
@@ -11,9 +11,10 @@ use serde_json::{Value, json};
 
 use super::connect::ConnectionArgs;
 use super::output::{CliResult, CommandOutput, Progress, count_with_noun, note};
+use super::store::StoreArgs;
 use super::units::{format_bytes, parse_rate};
 use crate::backup::{BackupOptions, BackupSummary, ByteProgress, back_up, verify};
-use crate::platform::{OsDisk, sys};
+use crate::platform::sys;
 
 /// How many damaged partitions a verification lists.
 const MAX_LISTED_PROBLEMS: usize = 20;
@@ -26,9 +27,10 @@ const SUMMARY_FIELDS: [&str; 5] = ["source_cluster_id", "taken_at", "topics", "p
 #[command(after_help = "Examples:
   ottla backup --to /mnt/backups/ottla
   ottla backup --to /mnt/backups/ottla --throttle 50MB --command-config admin.properties
+  ottla backup --to s3://backups/ottla
   ottla backup --verify /mnt/backups/ottla")]
 pub struct Backup {
-    /// A new or empty directory, or one with an earlier backup of this cluster
+    /// A new or empty directory or s3://bucket/prefix, or one with an earlier backup of this cluster
     #[arg(long, value_name = "DIR")]
     to: Option<PathBuf>,
     /// The most bytes to copy in a second, such as 50MB
@@ -40,6 +42,8 @@ pub struct Backup {
     /// Check every checksum and offset of this backup, without a cluster
     #[arg(long, value_name = "DIR")]
     verify: Option<PathBuf>,
+    #[command(flatten)]
+    store: StoreArgs,
     #[command(flatten)]
     connect: ConnectionArgs,
 }
@@ -54,12 +58,13 @@ impl Backup {
 
     fn run_backup(&self, path: &Path) -> CliResult {
         sys::reuse_large_buffers();
+        let (medium, path) = self.store.open_medium(path)?;
         let progress = ByteProgress::default();
         let options = BackupOptions { rate: self.throttle, accepts_loss: self.accept_loss };
         let mut report = None;
         with_progress_line(&progress, || {
             self.connect.run(async |cluster, _| {
-                report = Some(back_up(cluster, Arc::new(OsDisk), path, options, &progress).await?);
+                report = Some(back_up(cluster, medium.clone(), &path, options, &progress).await?);
                 Ok(())
             })
         })?;
@@ -71,7 +76,8 @@ impl Backup {
 
     fn run_verify(&self, path: &Path) -> CliResult {
         let progress = ByteProgress::default();
-        let mut report = with_progress_line(&progress, || verify(Arc::new(OsDisk), path, &progress))?;
+        let (medium, path) = self.store.open_medium(path)?;
+        let mut report = with_progress_line(&progress, || verify(medium, &path, &progress))?;
         let damaged = report.problems.len();
         report.problems.truncate(MAX_LISTED_PROBLEMS);
         let more = [("damaged_partitions", json!(damaged))];
@@ -92,11 +98,9 @@ pub(super) fn show_summary(
     more: &[(&str, Value)],
     json_only: &[(&str, Value)],
 ) -> CliResult {
-    // The formatter takes only times before the year 10000.
-    let taken_at = UNIX_EPOCH + Duration::from_millis(summary.began_ms.clamp(0, 250_000_000_000_000) as u64);
     let mut object = json!({
         "source_cluster_id": summary.cluster_name,
-        "taken_at": humantime::format_rfc3339_millis(taken_at).to_string(),
+        "taken_at": format_time(summary.began_ms),
         "topics": summary.topics,
         "partitions": summary.partitions,
         "bytes": summary.bytes,
@@ -108,6 +112,12 @@ pub(super) fn show_summary(
     let mut output = CommandOutput::new(is_json);
     output.show(object, |output, object| output.fields(object, &fields))?;
     output.flush()
+}
+
+pub(super) fn format_time(time_ms: i64) -> String {
+    // The formatter takes only times before the year 10000.
+    let time = UNIX_EPOCH + Duration::from_millis(time_ms.clamp(0, 250_000_000_000_000) as u64);
+    humantime::format_rfc3339_millis(time).to_string()
 }
 
 /// Runs `work` while a second thread shows `progress` on standard error.

@@ -30,6 +30,7 @@ mod settings_view;
 mod share_consume;
 mod stand_ins;
 mod status;
+mod store;
 mod topic;
 mod topology;
 mod transaction;
@@ -98,10 +99,13 @@ enum Command {
     #[command(after_help = "Examples:\n  ottla log verify --data-dir /var/lib/ottla\n  \
                       ottla log dump ottla-data/orders-0 --records")]
     Log(log::LogArgs),
-    /// Copy a running cluster into a directory, or check such a backup
+    /// Copy a running cluster into a directory or a bucket, or check such a backup
     Backup(backup::Backup),
-    /// Make the data directory of a new one-node cluster from a backup
+    /// Make the data directory of a new one-node cluster from a backup, or from tiered storage
     Restore(restore::Restore),
+    /// List the clusters in a store for tiered records, and forget one that is gone
+    #[command(subcommand, after_help = "Examples:\n  ottla store list s3://kafka/production")]
+    Store(store::StoreCommand),
     /// Copy a stopped Kafka node's data, with every offset, into a new directory
     Import(import::Import),
     /// Make a stopped survivor the only voter, after most voters have lost their disks
@@ -141,7 +145,7 @@ enum ConfigCommand {
     Set(config::SetSettings),
     /// Remove changed settings, so that their defaults apply again. The plan is shown first
     Unset(config::UnsetSettings),
-    /// Print the listeners, the data path and the ignored settings, and start nothing
+    /// Print the listeners, the data path and the ignored settings, try the store, and start nothing
     #[command(after_help = "Examples:\n  ottla config check --config server.properties")]
     Check(NodeSettings),
 }
@@ -197,6 +201,7 @@ impl Command {
             Self::Log(log) => log.run(),
             Self::Backup(backup) => backup.run(),
             Self::Restore(restore) => restore.run(),
+            Self::Store(store) => store.run(),
             Self::Import(import) => import.run(),
             Self::Recover(recover) => recover.run(),
             Self::Config(ConfigCommand::Get(get)) => get.run(),

@@ -73,6 +73,14 @@ pub(super) fn config_report(config: &Config, file: Option<&Path>) -> String {
     lines.push(("Metrics", format!("http://{}/metrics", bound(&config.http))));
     let data = std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone());
     lines.push(("Data", display_data_dir(&data, config)));
+    lines.extend(
+        config
+            .remote
+            .url
+            .iter()
+            .filter(|_| config.has_store())
+            .map(|url| ("Store", format!("{url}, which works"))),
+    );
     lines.extend(config.declared_topics.iter().map(|topic| ("Topic", topic.name.to_string())));
     lines.extend(config.ignored.iter().map(|name| ("Ignored", name.clone())));
     lines.extend(config.warnings.iter().map(|warning| ("Warning", warning.clone())));

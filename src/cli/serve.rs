@@ -19,7 +19,8 @@ use super::setting_units::parse_setting;
 use super::{health, report};
 use crate::config::{Address, CONTAINER_HTTP_ADDRESS, Config, ConfigError, ConfigInput, References};
 use crate::node::{self, DynamicSecurity, Node};
-use crate::platform::{AUDIT_TARGET, LogLevel, Signal, sys};
+use crate::platform::{AUDIT_TARGET, IdGenerator, LogLevel, Meter, Signal, sys};
+use crate::remote::Store;
 
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:\n  ottla\n  \
@@ -85,11 +86,14 @@ impl Health {
 }
 
 impl NodeSettings {
-    /// Validates the settings and the key files that they name, prints a report, and starts nothing.
+    /// Validates the settings and the key files and the store that they name, prints a report, and starts nothing.
     pub fn check(&self) -> CliResult {
         let config = self.config_or_usage_error()?;
         let mut output = CommandOutput::new(false);
         DynamicSecurity::start(&config).map_err(CliError::Usage)?;
+        if config.has_store() {
+            check_store(&config).map_err(|why| CliError::Usage(config.references.hide_in(&why)))?;
+        }
         output
             .write_raw(report::config_report(&config, self.config_file().as_deref()).as_bytes())
             .and(output.flush())
@@ -226,4 +230,14 @@ async fn serve(config: &Config, stdin_closed: &Signal) -> Result<(), node::Error
     served.and(node.stop().await)?;
     tracing::info!("stopped, with everything synced");
     Ok(())
+}
+
+/// Writes, reads, lists and deletes a small object in the store for tiered records.
+fn check_store(config: &Config) -> Result<(), String> {
+    let store = Store::open(&config.remote, &Meter::new())?;
+    let checked = store.clone();
+    let result = store.wait_for(async move { checked.check(IdGenerator::from_os().next_id()).await });
+    result.map_err(|error| {
+        format!("the store {store} does not work; check it and the remote.storage settings: {error}")
+    })
 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::setting::ConfigType::{Bool, Choice, Int, List, Long, Password, Short, Text};
 use super::setting::{Setting, Typed, int, settings};
-use super::{DynamicEffect, DynamicSetting, GroupConfig, Secret, SecuritySettings, TopicConfig};
+use super::{
+    DynamicEffect, DynamicSetting, GroupConfig, RemoteConfig, Secret, SecuritySettings, TopicConfig,
+};
 use crate::types::NodeId;
 
 /// The SASL mechanisms with which a node can authenticate to another node.
@@ -477,7 +479,8 @@ impl BrokerConfig {
                     setting.default.filter(|_| UNIT_SYNONYMS.iter().all(|(name, _)| *name != fallback.name));
                 Some(fallback)
             });
-            let own = BrokerConfig::SETTINGS.iter().chain(SecuritySettings::SETTINGS);
+            let own =
+                BrokerConfig::SETTINGS.iter().chain(SecuritySettings::SETTINGS).chain(RemoteConfig::SETTINGS);
             let mut all: Vec<_> = own.copied().chain(fallbacks).collect();
             all.sort_by_key(|setting| setting.name);
             all

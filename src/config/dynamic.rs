@@ -9,8 +9,8 @@ use super::input::ALIASES;
 use super::layers::suggestion;
 use super::security::names;
 use super::{
-    BrokerConfig, ConfigType, ConfigValues, DRAINED_NODES, REASSIGNMENT_RATE, REMOVING_NODES, SaslMechanism,
-    SecuritySettings, Setting, ThrottleSide, TopicConfig, ignored, split_list, unsupported,
+    BrokerConfig, ConfigType, ConfigValues, DRAINED_NODES, REASSIGNMENT_RATE, REMOVING_NODES, RemoteConfig,
+    SaslMechanism, SecuritySettings, Setting, ThrottleSide, TopicConfig, ignored, split_list, unsupported,
 };
 
 /// The setting that gives the log level.
@@ -121,6 +121,7 @@ impl DynamicSetting {
             | "log.cleaner.dedupe.buffer.size"
             | "producer.id.expiration.ms"
             | "transaction.partition.verification.enable" => (DynamicEffect::Other, Scope::Anywhere),
+            _ if RemoteConfig::is_dynamic(name) => (DynamicEffect::Other, Scope::Anywhere),
             DRAINED_NODES | REMOVING_NODES | REASSIGNMENT_RATE => (DynamicEffect::Other, Scope::AllBrokers),
             _ if name.starts_with("auto.balance.") => (DynamicEffect::Other, Scope::AllBrokers),
             MAX_PER_IP | PER_IP_OVERRIDES => (DynamicEffect::ConnectionLimits, Scope::Anywhere),

@@ -15,7 +15,6 @@ pub(super) static UNKNOWN: Setting =
 
 static ANYWHERE: &[Setting] = &[
     row("background.threads", int(1)),
-    row("follower.fetch.last.tiered.offset.enable", Bool),
     row("group.consumer.assignor.offload.enable", Bool),
     row("group.coordinator.cached.buffer.max.bytes", int(524_288)),
     row("group.share.assignor.offload.enable", Bool),
@@ -29,15 +28,8 @@ static ANYWHERE: &[Setting] = &[
     row("num.network.threads", int(1)),
     row("num.recovery.threads.per.data.dir", int(1)),
     row("num.replica.fetchers", int(1)),
-    row("remote.fetch.max.wait.ms", int(1)),
-    row("remote.list.offsets.request.timeout.ms", Long(1)),
-    row("remote.log.index.file.cache.total.size.bytes", Long(1)),
-    row("remote.log.manager.copier.thread.pool.size", int(1)),
-    row("remote.log.manager.copy.max.bytes.per.second", Long(1)),
     row("remote.log.manager.expiration.thread.pool.size", int(1)),
-    row("remote.log.manager.fetch.max.bytes.per.second", Long(1)),
     row("remote.log.manager.follower.thread.pool.size", int(1)),
-    row("remote.log.reader.threads", int(1)),
     row("replica.alter.log.dirs.io.max.bytes.per.second", Long(0)),
     row("share.coordinator.cached.buffer.max.bytes", int(524_288)),
 ];

@@ -12,8 +12,8 @@ use super::dynamic::{self, PrefixedName};
 use super::security::names;
 use super::setting::Typed;
 use super::{
-    BrokerConfig, Config, ConfigType, ConfigValues, DynamicSetting, GroupConfig, Setting, SubscriptionConfig,
-    ThrottleSide, TopicConfig, ignored,
+    BrokerConfig, Config, ConfigType, ConfigValues, DynamicSetting, GroupConfig, RemoteConfig, Setting,
+    SubscriptionConfig, ThrottleSide, TopicConfig, ignored,
 };
 
 const MIN_ISR: &str = "min.insync.replicas";
@@ -132,6 +132,11 @@ impl ConfigLayers<'_> {
         BrokerConfig::build(|setting| setting.kind.check(self.broker_value(setting.name)?))
     }
 
+    /// As [`Self::broker_config`], for the settings of tiered storage.
+    pub fn remote(&self) -> RemoteConfig {
+        RemoteConfig::build(|setting| setting.kind.check(self.broker_value(setting.name)?))
+    }
+
     /// Returns the effective `transaction.partition.verification.enable`.
     pub fn verifies_transactions(&self) -> bool {
         self.broker_value("transaction.partition.verification.enable").is_none_or(|value| value == "true")
@@ -185,6 +190,7 @@ impl ConfigLayers<'_> {
             ConfigLayers { broker: &overrides, ..*self }
         };
         layers.check_topic(&ConfigValues::new())?;
+        layers.topic(&ConfigValues::new()).check_tiering().map_err(|why| format!("log.{why}"))?;
         layers.check_group(&ConfigValues::new()).map_err(|why| format!("group.{why}"))?;
         Ok(overrides)
     }

@@ -11,8 +11,8 @@ use super::security::{ImageVariables, StraySetting};
 use super::setting::RawSetting;
 use super::{
     Address, BrokerConfig, ClusterConfig, ConfigLayers, ConfigValues, ConnectionLimits, DeclaredTopic,
-    Listener, NODE_LISTS, SecurityConfig, connection_limits, container, debezium, declared, ignored,
-    listener, split_list, unsupported, values, zookeeper,
+    Listener, NODE_LISTS, RemoteConfig, SecurityConfig, connection_limits, container, debezium, declared,
+    ignored, listener, split_list, unsupported, values, zookeeper,
 };
 
 /// Why the settings cannot be used, as a message for the operator.
@@ -39,6 +39,8 @@ pub struct Config {
     /// The settings that are not left at their built-in default, as normalised text.
     pub values: ConfigValues,
     pub data_dir: PathBuf,
+    /// The static settings of tiered storage. [`ConfigLayers::remote`] adds the dynamic ones.
+    pub remote: RemoteConfig,
     /// The broker's listeners. The controller listener is in `cluster`.
     pub listeners: Vec<Listener>,
     pub cluster: ClusterConfig,
@@ -363,7 +365,10 @@ impl ConfigInput {
             warnings.push(stray.check(&broker, &security, &cluster)?);
         }
         let http = Address::parse(&broker.http_listen).map_err(|why| format!("http.listen: {why}"))?;
+        let remote = RemoteConfig::build(|setting| values.get(setting.name).cloned());
+        warnings.extend(remote.check(cluster.is_broker)?);
         let config = Config {
+            remote,
             data_dir: data_dir.into(),
             broker,
             values,
@@ -381,6 +386,13 @@ impl ConfigInput {
             references: References::default(),
         };
         config.layers().check_topic(&ConfigValues::new())?;
+        if config.remote.is_enabled {
+            config
+                .layers()
+                .topic(&ConfigValues::new())
+                .check_tiering()
+                .map_err(|why| format!("log.{why}"))?;
+        }
         config.layers().check_group(&ConfigValues::new()).map_err(|why| format!("group.{why}"))?;
         Ok(config)
     }
@@ -391,6 +403,11 @@ impl Config {
     pub fn layers(&self) -> ConfigLayers<'_> {
         static NONE: ConfigValues = ConfigValues::new();
         ConfigLayers { broker: &NONE, all_brokers: &NONE, static_config: self }
+    }
+
+    /// Whether this node is a broker with tiered storage.
+    pub fn has_store(&self) -> bool {
+        self.remote.is_enabled && self.cluster.is_broker
     }
 
     /// Whether a listener is meant only for other nodes. That is true of the controller listener, and of a

@@ -26,6 +26,7 @@ mod listener;
 mod load;
 mod properties;
 mod providers;
+mod remote;
 mod replica_selector;
 mod security;
 mod setting;
@@ -55,6 +56,7 @@ pub use listener::{Address, Listener, SecurityProtocol};
 pub use load::{Config, ConfigError};
 pub use properties::parse_properties;
 pub use providers::References;
+pub use remote::{RemoteConfig, is_tiered};
 pub use security::{
     ClientSecurityConfig, ListenerSecurityConfig, MechanismConfig, SaslCredentials, SaslMechanism, Secret,
     SecurityConfig, SecuritySettings, TokenRequest, WebAccess,

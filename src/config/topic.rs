@@ -87,6 +87,24 @@ settings! {
         follower_throttled: String = "follower.replication.throttled.replicas", List(&[]), "";
         /// Whether share groups may write their dead letters to this topic.
         takes_dead_letters: bool = "errors.deadletterqueue.group.enable", Bool, "false";
+        /// Whether closed segments are uploaded to the broker's `remote.storage.url`. `retention.ms` and
+        /// `retention.bytes` then cover both the disk and the store.
+        is_tiered: bool = "remote.storage.enable", Bool, "false";
+        /// The size above which a tiered partition's uploaded segments are deleted from the disk. -1 means no
+        /// limit, and -2 means the same as `retention.bytes`.
+        local_retention_bytes: i64 =
+            "local.retention.bytes", Long(-2), "-2", or "log.local.retention.bytes";
+        /// How long an uploaded segment stays on the disk, counted from the timestamp of its newest record. -1
+        /// means no limit, and -2 means the same as `retention.ms`.
+        local_retention_ms: i64 = "local.retention.ms", Long(-2), "-2", or "log.local.retention.ms";
+        /// A closed segment is uploaded once this many bytes follow it, or once `remote.copy.lag.ms` has
+        /// passed. -1 means the local retention in bytes.
+        copy_lag_bytes: i64 = "remote.copy.lag.bytes", Long(-1), "-1", or "log.remote.copy.lag.bytes";
+        /// A closed segment is uploaded once its newest record is this old, or once `remote.copy.lag.bytes`
+        /// follow it. -1 means the local retention time.
+        copy_lag_ms: i64 = "remote.copy.lag.ms", Long(-1), "0", or "log.remote.copy.lag.ms";
+        /// Whether a tiered topic stops uploading. What is in the store stays readable until it expires.
+        is_copy_disabled: bool = "remote.log.copy.disable", Bool, "false";
     }
     others {
         /// Whether a replica that may lack committed records can be elected leader when no safe replica is
@@ -102,19 +120,8 @@ settings! {
         "file.delete.delay.ms", Long(0), "60000", or "log.segment.delete.delay.ms";
         /// This setting has no effect, because segments are never preallocated.
         "preallocate", Bool, "false", or "log.preallocate";
-        /// This setting must be `false`, because ottla has no tiered storage.
-        "remote.storage.enable", Bool, "false";
-        /// This setting has no effect, because ottla has no tiered storage.
-        "local.retention.bytes", Long(-2), "-2", or "log.local.retention.bytes";
-        /// This setting has no effect, because ottla has no tiered storage.
-        "local.retention.ms", Long(-2), "-2", or "log.local.retention.ms";
-        /// This setting has no effect, because ottla has no tiered storage.
-        "remote.copy.lag.bytes", Long(-1), "-1", or "log.remote.copy.lag.bytes";
-        /// This setting has no effect, because ottla has no tiered storage.
-        "remote.copy.lag.ms", Long(-1), "0", or "log.remote.copy.lag.ms";
-        /// This setting has no effect, because ottla has no tiered storage.
-        "remote.log.copy.disable", Bool, "false";
-        /// This setting has no effect, because ottla has no tiered storage.
+        /// Must be `true` for `remote.storage.enable` to be turned off again, which deletes the topic's records
+        /// in the store.
         "remote.log.delete.on.disable", Bool, "false";
     }
 }
@@ -159,12 +166,12 @@ impl TopicConfig {
             .any(|list| list != "*" && !split_list(list).all(is_replica))
         {
             Err("throttled replicas must be * or a list of partition:broker".into())
-        } else if values.get("remote.storage.enable").is_some_and(|enabled| enabled == "true") {
-            Err("remote.storage.enable must be false, because there is no tiered storage".into())
         } else if self.gzip_level == 0 {
             Err("compression.gzip.level must be from 1 to 9, or -1".into())
         } else if self.min_compaction_lag_ms > self.max_compaction_lag_ms {
             Err("min.compaction.lag.ms must not exceed max.compaction.lag.ms".into())
+        } else if self.is_tiered {
+            self.check_tiering()
         } else {
             Ok(())
         }

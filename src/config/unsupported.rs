@@ -13,7 +13,7 @@ const IGNORED: &str = "\
     controller.quorum.fetch.snapshot.max.bytes controller.quorum.fetch.timeout.ms \
     controller.quorum.request.timeout.ms controller.quorum.retry.backoff.ms controller.socket.timeout.ms \
     cordoned.log.dirs create.topic.policy.class.name delete.records.purgatory.purge.interval.requests \
-    early.start.listeners fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable \
+    early.start.listeners fetch.purgatory.purge.interval.requests \
     group.consumer.assignor.offload.enable group.consumer.regex.refresh.interval.ms \
     group.coordinator.append.linger.ms group.coordinator.background.threads \
     group.coordinator.cached.buffer.max.bytes group.coordinator.rebalance.protocols \
@@ -34,7 +34,8 @@ const IGNORED: &str = "\
     metrics.sample.window.ms num.io.threads num.network.threads num.recovery.threads.per.data.dir \
     num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks \
     offsets.load.buffer.size offsets.topic.compression.codec principal.builder.class \
-    producer.purgatory.purge.interval.requests queued.max.requests remote. \
+    producer.purgatory.purge.interval.requests queued.max.requests remote.list. \
+    remote.fetch. remote.log. rlmm.config. rsm.config. \
     replica.alter.log.dirs.io.max.bytes.per.second replica.fetch.min.bytes \
     replica.high.watermark.checkpoint.interval.ms replica.socket.receive.buffer.bytes \
     replica.socket.timeout.ms replication.quota.window.num replication.quota.window.size.seconds \
@@ -72,9 +73,6 @@ pub(super) fn check_honoured(name: &str, value: &str) -> Result<(), &'static str
         // `security.protocol` is a client setting. An operator who sets it believes that it secures the broker.
         "security.protocol" if !value.eq_ignore_ascii_case("PLAINTEXT") => {
             Err("a listener's protocol is set in listener.security.protocol.map")
-        }
-        "remote.log.storage.system.enable" if value.eq_ignore_ascii_case("true") => {
-            Err("there is no tiered storage")
         }
         _ => Ok(()),
     }

@@ -4,9 +4,10 @@
 use std::collections::HashSet;
 
 use super::Decider;
+use super::tiering::check_tiering_switch;
 use crate::config::{
     BrokerConfig, Config, ConfigType, ConfigValues, DynamicSetting, GroupConfig, NODE_LISTS, Setting,
-    SubscriptionConfig, SubscriptionError, TopicConfig, split_list,
+    SubscriptionConfig, SubscriptionError, TopicConfig, is_tiered, split_list,
 };
 use crate::metadata::{ConfigResource, GROUP_IMPORT_MARK, MetadataImage, MetadataRecord};
 use crate::protocol::{ApiError, ErrorCode};
@@ -45,7 +46,13 @@ impl Decider<'_> {
     ) -> Result<(), ApiError> {
         let values = ConfigChange::apply_all(changes, replace, &resource, &self.image, self.config)?;
         if values != *self.image.config(&resource) {
+            let ends_tiering = is_tiered(self.image.config(&resource)) && !is_tiered(&values);
             self.add_record_if_room(MetadataRecord::Config(resource.clone(), values))?;
+            if let ConfigResource::Topic(name) = &resource
+                && ends_tiering
+            {
+                self.clear_tiered_logs(name);
+            }
             // The change may have set `unclean.leader.election.enable`, so retry the leaderless partitions.
             match resource {
                 ConfigResource::Topic(name) => self.elect_where_leaderless_in(&name),
@@ -85,7 +92,10 @@ impl ConfigChange {
         }
         let layers = image.config_layers(config);
         match resource {
-            ConfigResource::Topic(_) => layers.check_topic(&values).map_err(invalid_config),
+            ConfigResource::Topic(name) => {
+                let values = layers.check_topic(&values).map_err(invalid_config)?;
+                check_tiering_switch(name, &values, image, config.remote.is_enabled).map(|()| values)
+            }
             ConfigResource::Group(_) => layers.check_group(&values).map_err(invalid_config),
             ConfigResource::ClientMetrics(_) => {
                 SubscriptionConfig::check(&values).map_err(|error| match error {

@@ -34,6 +34,7 @@ mod requests;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod tiering;
 mod tokens;
 mod topics;
 mod topology;
@@ -57,6 +58,7 @@ pub use self::requests::{
     FinishGroupImport, MetadataDelta, RegisterBroker, ReportSizes, ReportStamp,
 };
 use self::sessions::BrokerSessions;
+pub use self::tiering::{AlterStoreOwnership, AlterTieredLogs, TieredLogChange, TieredLogEdit};
 pub use self::topics::{CLUSTER_METADATA_TOPIC, CreatedTopic, NewTopic};
 use crate::config::{Config, TopologyConfig};
 use crate::metadata::{MetadataImage, MetadataRecord, REMEMBERED_TOPIC_REMOVALS, compress_records};

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::moves::PartitionSizes;
-use super::{Controller, ControllerCaller, Decider, KeepAlive, ReplicaReport};
+use super::{
+    AlterStoreOwnership, AlterTieredLogs, Controller, ControllerCaller, Decider, KeepAlive, ReplicaReport,
+};
 use crate::metadata::{BrokerProcess, BrokerState, MetadataBatch, MetadataImage};
 use crate::network::{ClientConnection, IncomingRpc, ResponseAction, Rpc, RpcRejection, rpc};
 use crate::protocol::{ErrorCode, message, variants};
@@ -146,7 +148,9 @@ impl Controller {
             AllocateProducerIds,
             FinishGroupImport,
             ReportStamp,
-            ReportSizes
+            ReportSizes,
+            AlterTieredLogs,
+            AlterStoreOwnership
         );
         if incoming.is::<JoinQuorum>() && self.quorum.is_active() {
             let admitted = async {

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{Decider, configs, placement};
+use super::{Decider, configs, placement, tiering};
 use crate::config::{ConfigValues, is_internal_topic};
 use crate::metadata::{ConfigResource, MetadataRecord, PartitionState};
 use crate::protocol::{ApiError, ErrorCode};
@@ -78,6 +78,7 @@ impl Decider<'_> {
             .collect::<Result<_, _>>()
             .and_then(|values| self.image.config_layers(self.config).check_topic(&values));
         let config = values.map_err(configs::invalid_config)?;
+        tiering::check_tiering_switch(&name, &config, &self.image, self.config.remote.is_enabled)?;
         if !is_internal_topic(&name) {
             self.check_metadata_room(&MetadataRecord::Config(
                 ConfigResource::Topic(name.clone()),

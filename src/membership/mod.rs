@@ -23,7 +23,8 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
 pub use self::report::{
-    DiskUse, NODE_REPORT_TAG, NodeProblem, NodeReport, RegisteredBroker, ReportedMove, WITH_MOVES_TAG,
+    DiskUse, NODE_REPORT_TAG, NodeProblem, NodeReport, RegisteredBroker, ReportedMove, TieringReport,
+    WITH_MOVES_TAG,
 };
 use crate::config::Config;
 use crate::controller::{
@@ -249,6 +250,12 @@ impl LifecycleManager {
             .ok()
             .flatten()
             .ok_or(ErrorCode::CoordinatorLoadInProgress)
+    }
+
+    /// Sends a request whose response is the index of an image, until the controller responds. Returns once this
+    /// broker has applied that image, which shows the outcome.
+    pub async fn commit<R: ControllerRpc<Response = u64> + Clone>(self: &Arc<Self>, request: R) {
+        self.await_image(self.request_with_retries(request, REQUEST_TIMEOUT).await).await;
     }
 
     /// Tells the controller that the groups of an import have been taken over, and waits until it has agreed.

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::metadata::{BrokerState, Release};
 use crate::protocol::message;
-use crate::types::{ClusterLevel, NodeId, TopicId};
+use crate::types::{ClusterLevel, Id, NodeId, TopicId};
 
 /// The tag of a [`NodeReport`] in DescribeCluster.
 pub const NODE_REPORT_TAG: i32 = 10_010;
@@ -53,6 +53,19 @@ message! {
         /// The reassignments in progress, by topic, if the request has asked for them. Unlike
         /// ListPartitionReassignments, this needs no controller.
         pub moves: Option<Vec<(String, Vec<ReportedMove>)>>,
+        pub tiering: TieringReport,
+    }
+
+    /// How tiered storage fares on a broker. It is the default while that is off, or all is well.
+    #[derive(Default)]
+    pub struct TieringReport {
+        /// Why the store, or an object in it, cannot be used.
+        pub failure: Option<String>,
+        /// The other clusters that refer to objects of this one, by their owner ids.
+        pub sharers: Vec<Id>,
+        /// How many partitions have waited long for an upload, and the longest of those waits.
+        pub partitions_behind: u64,
+        pub longest_wait_ms: u64,
     }
 
     /// A partition that is being reassigned.

@@ -13,7 +13,7 @@ use imbl::{OrdMap, Vector};
 
 use super::{
     Acls, BrokerRegistration, DelegationToken, DirectoryLineage, MetadataRecord, PartitionState,
-    PartitionStates, QuotaEntity, QuotaValues, ScramCredential,
+    PartitionStates, QuotaEntity, QuotaValues, ScramCredential, StoreOwnership, TieredLog,
 };
 use crate::config::{
     CONSUMER_OFFSETS, Config, ConfigLayers, ConfigValues, GroupConfig, ReplicationDefaults, is_internal_topic,
@@ -71,6 +71,10 @@ pub struct MetadataImage {
     pub quotas: OrdMap<QuotaEntity, QuotaValues>,
     /// The delegation tokens, by token id.
     pub tokens: OrdMap<String, DelegationToken>,
+    /// The tiered state of each partition that has or has had any, by topic id and partition index.
+    pub tiered_logs: OrdMap<(TopicId, i32), Arc<TieredLog>>,
+    /// `None` until a broker has reached a store.
+    pub store_ownership: Option<Arc<StoreOwnership>>,
 }
 
 /// A topic, with the state of each partition in the order of the partition indexes.
@@ -273,6 +277,8 @@ impl MetadataImage {
                 set(&mut self.quotas, entity, Some(values).filter(|it| !it.is_empty()))
             }
             MetadataRecord::DelegationToken(id, token) => set(&mut self.tokens, id, token),
+            MetadataRecord::TieredLog(partition, log) => drop(self.tiered_logs.insert(partition, log.into())),
+            MetadataRecord::StoreOwnership(ownership) => self.store_ownership = Some(ownership.into()),
             MetadataRecord::Compressed { .. } => {
                 return Err(Malformed("compressed records are not directly in a batch"));
             }
@@ -280,7 +286,14 @@ impl MetadataImage {
         Ok(())
     }
 
+    /// The tiered state of each partition of the topic `id` that has any.
+    pub fn tiered_logs_of(&self, id: TopicId) -> impl Iterator<Item = (&(TopicId, i32), &Arc<TieredLog>)> {
+        self.tiered_logs.range((id, 0)..=(id, i32::MAX))
+    }
+
     fn remove_topic(&mut self, id: TopicId) {
+        let tiered: Vec<_> = self.tiered_logs_of(id).map(|(partition, _)| *partition).collect();
+        tiered.iter().for_each(|partition| drop(self.tiered_logs.remove(partition)));
         if let Some(name) = self.topic_names_by_id.remove(&id) {
             if let Some(topic) = self.topics.remove(&name).filter(|_| !is_internal_topic(&name)) {
                 self.user_partitions -= topic.partitions.len();

@@ -16,6 +16,7 @@ mod partition_states;
 mod record;
 mod size;
 mod snapshot;
+mod tiered;
 mod users;
 
 pub use acl::{Acl, AclOperation, AclPermission, Acls, CLUSTER_NAME, PatternType, ResourceType, WILDCARD};
@@ -31,4 +32,5 @@ pub use partition::PartitionState;
 pub use partition_states::PartitionStates;
 pub use record::{MetadataBatch, MetadataRecord};
 pub use size::token_bytes;
+pub use tiered::{Extent, ManifestSummary, ObjectId, StoreOwnership, TieredLog};
 pub use users::{DelegationToken, QuotaEntity, QuotaEntityName, QuotaKind, QuotaValues, ScramCredential};

@@ -9,9 +9,9 @@ use bytes::Bytes;
 
 use super::{
     Acl, BrokerRegistration, ConfigResource, DelegationToken, DirectoryLineage, PartitionState, QuotaEntity,
-    QuotaEntityName, QuotaKind, QuotaValues, ScramCredential,
+    QuotaEntityName, QuotaKind, QuotaValues, ScramCredential, StoreOwnership, TieredLog,
 };
-use crate::config::ConfigValues;
+use crate::config::{ConfigValues, is_tiered};
 use crate::protocol::wire::{Malformed, Reader, Writer};
 use crate::protocol::{FROM_NEWER_RELEASE, Wire, message, variants};
 use crate::types::{ClusterLevel, Id, NodeId, ProducerId, ScramMechanism, TopicId, TopicName};
@@ -82,6 +82,9 @@ pub enum MetadataRecord {
     RemovedDirectory(NodeId, Id),
     /// Creates or replaces the delegation token with this id, or deletes it with `None`.
     DelegationToken(String, Option<DelegationToken>),
+    /// Replaces the tiered state of the partition with this topic id and index.
+    TieredLog((TopicId, i32), Box<TieredLog>),
+    StoreOwnership(StoreOwnership),
     /// Stands for a list of other records, whose encoding has `size` bytes and is compressed as one LZ4
     /// block. It occurs only directly in a batch, and never in a snapshot or in another such record.
     Compressed {
@@ -98,6 +101,10 @@ impl MetadataRecord {
                 ClusterLevel::STAMPS
             }
             Self::Compressed { .. } => ClusterLevel::COMPRESSED_METADATA,
+            Self::TieredLog(..) | Self::StoreOwnership(_) => ClusterLevel::TIERED_STORAGE,
+            Self::Config(ConfigResource::Topic(_), values) if is_tiered(values) => {
+                ClusterLevel::TIERED_STORAGE
+            }
             Self::DelegationToken(..) | Self::Config(ConfigResource::ClientMetrics(_), _) => {
                 ClusterLevel::CLIENT_METADATA
             }
@@ -152,6 +159,10 @@ impl Wire for MetadataRecord {
             Self::RemovedDirectory(node, directory) => directory.put(begin_record(writer, 14).i32(node.0)),
             Self::Compressed { size, block } => block.put(begin_record(writer, 15).u64(*size)),
             Self::DelegationToken(id, token) => token.put(begin_record(writer, 16).str(id)),
+            Self::TieredLog((topic_id, index), log) => {
+                log.put(begin_record(writer, 17).id(*topic_id).i32(*index))
+            }
+            Self::StoreOwnership(ownership) => ownership.put(begin_record(writer, 18)),
         }
         writer.tags(&[]);
     }
@@ -176,6 +187,8 @@ impl Wire for MetadataRecord {
             14 => Self::RemovedDirectory(Wire::get(reader)?, reader.id()?),
             15 => Self::Compressed { size: reader.u64()?, block: Wire::get(reader)? },
             16 => Self::DelegationToken(reader.string()?, Wire::get(reader)?),
+            17 => Self::TieredLog(Wire::get(reader)?, Box::new(Wire::get(reader)?)),
+            18 => Self::StoreOwnership(Wire::get(reader)?),
             _ => return Err(FROM_NEWER_RELEASE),
         };
         reader.skip_tags().map(|()| record)

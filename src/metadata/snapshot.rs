@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::batch::for_each_record;
-use super::{MetadataImage, MetadataRecord};
+use super::{MetadataImage, MetadataRecord, TieredLog};
 use crate::config::ConfigValues;
 use crate::protocol::Wire;
 use crate::protocol::wire::{Malformed, Reader, Writer};
@@ -50,7 +50,7 @@ fn cluster_records(image: &MetadataImage) -> Vec<MetadataRecord> {
     records
 }
 
-/// The records that come after the topics: configs, ACLs, credentials, quotas and delegation tokens.
+/// The records that come after the topics: configs, ACLs, credentials, quotas, delegation tokens and tiered storage.
 fn client_records(image: &MetadataImage) -> Vec<MetadataRecord> {
     let mut records = Vec::new();
     let configs = image.configs.iter();
@@ -67,5 +67,8 @@ fn client_records(image: &MetadataImage) -> Vec<MetadataRecord> {
     let tokens = image.tokens.iter();
     records
         .extend(tokens.map(|(id, token)| MetadataRecord::DelegationToken(id.clone(), Some(token.clone()))));
+    let tiered = image.tiered_logs.iter();
+    records.extend(tiered.map(|(key, log)| MetadataRecord::TieredLog(*key, Box::new(TieredLog::clone(log)))));
+    records.extend(image.store_ownership.as_deref().cloned().map(MetadataRecord::StoreOwnership));
     records
 }

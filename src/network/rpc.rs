@@ -64,6 +64,8 @@ pub enum RpcKind {
     AdoptImportedGroups = 64,
     FinishGroupImport = 65,
     ResumeDeadLetters = 66,
+    AlterTieredLogs = 70,
+    AlterStoreOwnership = 71,
 }
 
 /// A request between nodes, with its number and the type of its response.

@@ -22,6 +22,8 @@ pub(super) enum ErrorCause {
     Config(#[from] ConfigError),
     #[error("{0}")]
     Security(String),
+    #[error("{0}")]
+    Store(String),
     #[error(transparent)]
     DataDir(#[from] DataDirError),
     #[error("cannot use {error}; as root, and on the host if it is a mounted directory, run: {remedy}")]

@@ -31,6 +31,7 @@ use crate::config::{Address, Config, Durability, Listener};
 use crate::http::{self, HttpState};
 use crate::network::{self, BoundListener, SocketServer, TcpTransport};
 use crate::platform::{AbortOnDrop, DiskSpace, Meter, blocking, spawn, sys};
+use crate::remote::Store;
 use crate::security::ListenerSecurity;
 use crate::storage::DataDir;
 
@@ -135,6 +136,9 @@ impl Node {
         }
         let (dynamic_security, mut security) =
             DynamicSecurity::start(&config).map_err(ErrorCause::Security)?;
+        let meter = Arc::new(Meter::new());
+        let remote_store = config.has_store().then(|| Store::open(&config.remote, &meter)).transpose();
+        let remote_store = remote_store.map_err(|why| ErrorCause::Store(config.references.hide_in(&why)))?;
         let data_dir = DataDir::open(&config.data_dir)
             .map_err(|error| ErrorCause::from_data_dir_error(error, &config.data_dir))?;
         // A node that is its own only controller, with no controller listener, needs no control thread.
@@ -169,7 +173,6 @@ impl Node {
         let max_connections = descriptors - max_open_files - spare;
         let max_controller_connections = spare * 3 / 4;
 
-        let meter = Arc::new(Meter::new());
         let data_path = data_dir.path.clone();
         let space = DiskSpace::new(&data_path, config.broker.disk_reserve_bytes, config.broker.ballast_bytes);
         let to_brokers = TcpTransport::new(security.to_brokers, meter.clone());
@@ -184,6 +187,7 @@ impl Node {
             node_users: security.own_principals,
             control_runtime: control_runtime.clone(),
             meter: meter.clone(),
+            remote_store,
         };
         let broker = BrokerServer::start(config.clone(), environment)
             .map_err(|error| ErrorCause::from_start_error(error, &data_path))?;

@@ -126,21 +126,32 @@ fn replace<D: Disk + ?Sized>(
     disk.sync_dir(path.parent().expect("a file has a parent directory"))
 }
 
-/// An open file. Reads and writes name their position, so several threads can share one handle.
+/// An open file. Reads and writes name their position, so several threads can share one handle. The defaults
+/// are those of a file that can only be read.
 pub trait DiskFile: Debug + Send + Sync {
     /// Fills `buffer`, or fails with `UnexpectedEof`.
     fn read_at(&self, buffer: &mut [u8], position: u64, wait: Wait) -> io::Result<()>;
     /// Writes `head` and then `tail` in one call.
-    fn write_at(&self, head: &[u8], tail: &[u8], position: u64) -> io::Result<()>;
-    fn truncate(&self, size: u64) -> io::Result<()>;
-    fn set_modified_ms(&self, time_ms: i64) -> io::Result<()>;
+    fn write_at(&self, _head: &[u8], _tail: &[u8], _position: u64) -> io::Result<()> {
+        Err(ErrorKind::Unsupported.into())
+    }
+    fn truncate(&self, _size: u64) -> io::Result<()> {
+        Err(ErrorKind::Unsupported.into())
+    }
+    fn set_modified_ms(&self, _time_ms: i64) -> io::Result<()> {
+        Err(ErrorKind::Unsupported.into())
+    }
     /// Syncs the file's bytes to disk. The caller must not retry after a failure: Linux may drop the dirty
     /// pages and then report success.
-    fn sync(&self) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()> {
+        Err(ErrorKind::Unsupported.into())
+    }
     /// Asks the kernel to start writing the dirty pages in `range`. This guarantees no durability.
-    fn start_write_back(&self, range: Range<u64>);
+    fn start_write_back(&self, _range: Range<u64>) {}
     /// The descriptor for `sendfile`, if this is a real file.
-    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
     /// Whether the file has been unlinked while it was open.
     fn is_removed(&self) -> bool {
         false

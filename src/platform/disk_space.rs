@@ -100,6 +100,11 @@ impl DiskSpace {
         if is_due { self.measure() } else { self.is_full.load(Relaxed) }
     }
 
+    /// Whether less than twice the reserve is free.
+    pub fn is_nearly_full(&self) -> bool {
+        self.is_full() || !self.had_headroom(self.reserve)
+    }
+
     /// What [`Self::is_full`] last found.
     pub fn was_full(&self) -> bool {
         self.is_full.load(Relaxed)

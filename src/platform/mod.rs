@@ -17,6 +17,7 @@ mod meter;
 mod metrics_page;
 mod monitored_disk;
 mod os_disk;
+mod pacer;
 mod random;
 mod signal;
 #[cfg(test)]
@@ -39,6 +40,7 @@ pub use log_level::LogLevel;
 pub use meter::Meter;
 pub use metrics_page::{MetricFamily, MetricsPage};
 pub use os_disk::OsDisk;
+pub use pacer::Pacer;
 pub use random::IdGenerator;
 pub use signal::Signal;
 #[cfg(test)]

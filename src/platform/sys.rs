@@ -173,6 +173,12 @@ mod linux {
         (super::memory_limit() >> 27).clamp(1, 2 * processors) as i32
     }
 
+    /// Makes the calling thread give way to the others. On Linux, a priority belongs to one thread.
+    pub fn lower_thread_priority() {
+        // A thread that keeps its priority still works.
+        let _ = rustix::process::nice(10);
+    }
+
     /// Gives freed memory back to the system. glibc would keep what each thread has freed for that thread.
     pub fn return_free_memory() {
         // SAFETY: the call takes no pointers, and locks each arena that it changes.
@@ -303,6 +309,8 @@ mod portable {
     pub fn reuse_large_buffers() {}
 
     pub fn return_free_memory() {}
+
+    pub fn lower_thread_priority() {}
 
     pub fn link_count(file: &File) -> io::Result<u64> {
         Ok(std::os::unix::fs::MetadataExt::nlink(&file.metadata()?))

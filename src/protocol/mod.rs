@@ -25,6 +25,9 @@ pub const NODES_BEHIND_TAG: i32 = 10_000;
 /// ottla's tagged field in a partition of a Fetch response to a follower. It says up to which offset, and how
 /// many times, the leader's compaction has removed tombstones or transaction markers.
 pub const PURGES_TAG: u32 = 10_000;
+/// ottla's empty tagged field by which a Fetch asks to be told which partitions wait for tiered storage. The response
+/// has it in each such partition. `ottla backup` must tell those from partitions that have no more records.
+pub const DOWNLOADS_TAG: u32 = 10_001;
 
 /// An error code of Kafka 4.4 that `kafka-protocol` lacks.
 pub const CONTROLLER_ID_NOT_REGISTERED: ErrorCode = ErrorCode::Unknown(136);

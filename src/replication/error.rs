@@ -12,6 +12,7 @@ pub fn log_error_code(error: &LogError) -> ErrorCode {
         LogError::Closed | LogError::Fenced | LogError::Replaced | LogError::WouldBlock => {
             ErrorCode::NotLeaderOrFollower
         }
+        LogError::Tiered => ErrorCode::OffsetMovedToTieredStorage,
         LogError::TooLarge => ErrorCode::MessageTooLarge,
         // An offline or damaged log is logged once, where that is found, and not again for each request.
         LogError::Offline | LogError::Damaged { .. } => ErrorCode::KafkaStorageError,

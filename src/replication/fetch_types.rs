@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::{Partition, PartitionView};
 use crate::platform::FileSlice;
 use crate::protocol::ErrorCode;
+use crate::remote::Download;
 use crate::storage::{AbortedTxn, LogOffsets, Purges};
 use crate::types::{LeaderEpoch, NodeId, Offset, TopicId};
 
@@ -67,6 +69,10 @@ pub struct PartitionFetchResult {
     pub preferred_read_replica: Option<NodeId>,
     /// How far compaction has purged tombstones and markers, for a follower that may have missed one.
     pub purges: Option<Purges>,
+    /// What the records wait for, if they are in tiered storage and have not been downloaded yet.
+    pub download: Option<Download>,
+    /// See [`PositionResponse`](super::session_wire::PositionResponse).
+    pub(super) restart: Option<Box<(Offset, Bytes)>>,
     /// The read stopped at the end of a segment, and the next segment has more records.
     pub(super) has_later_segment: bool,
     /// The records count against `leader.replication.throttled.rate`.
@@ -111,7 +117,8 @@ impl PartitionFetchResult {
 
     /// Whether the response must be sent at once, however few records it has.
     pub(super) fn is_urgent(&self) -> bool {
-        self.error.is_some()
+        // A damaged object in the store waits like a download, or its consumer would ask again without a pause.
+        (self.error.is_some() && self.download.is_none())
             || self.diverging_epoch.is_some()
             || self.preferred_read_replica.is_some()
             || self.has_later_segment

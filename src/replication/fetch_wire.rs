@@ -46,6 +46,8 @@ pub(super) struct ReplicaPartitionResponse {
     /// Set if the fetch offset is below the leader's purge offset: that purge offset, and the leader's count
     /// of purges. This tagged field is not in Kafka. See `storage/purges.rs`.
     pub purges: Option<(Offset, u64)>,
+    /// See [`PositionResponse`](super::session_wire::PositionResponse).
+    pub restart: Option<Box<(Offset, Bytes)>>,
     pub records: Bytes,
 }
 
@@ -129,5 +131,13 @@ fn decode_partition(frame: &Bytes, reader: &mut Reader<'_>) -> Result<ReplicaPar
         }
         Ok(())
     })?;
-    Ok(ReplicaPartitionResponse { error, high_watermark, log_start_offset, diverging_epoch, purges, records })
+    Ok(ReplicaPartitionResponse {
+        error,
+        high_watermark,
+        log_start_offset,
+        diverging_epoch,
+        purges,
+        restart: None,
+        records,
+    })
 }

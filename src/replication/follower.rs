@@ -12,9 +12,10 @@ use super::Partition;
 use super::fetch_wire::ReplicaPartitionResponse;
 use super::session_wire::FetchPosition;
 use crate::platform::{Now, Wait, blocking};
-use crate::protocol::ErrorCode;
+use crate::protocol::wire::Malformed;
+use crate::protocol::{ErrorCode, Wire};
 use crate::records::RecordBatch;
-use crate::storage::{LogError, LogResult};
+use crate::storage::{LogError, LogHistory, LogResult};
 use crate::types::{LeaderEpoch, Offset};
 
 /// Why a follower could not process a fetch response. The fetcher backs off, and then fetches again.
@@ -24,6 +25,8 @@ pub(super) enum ReplicaFetchError {
     FromLeader(ErrorCode),
     #[error("the leader sent a batch that is damaged or out of place")]
     BadBatch,
+    #[error("the leader's history of the partition is malformed: {0}")]
+    BadHistory(Malformed),
     #[error(transparent)]
     Log(#[from] LogError),
 }
@@ -127,6 +130,15 @@ impl Partition {
             );
             Ok(self.log.truncate_fully_and_start_at(leader_epoch, response.log_start_offset)?)
         };
+        if let Some((offset, history)) = response.restart.as_deref() {
+            check_may_wait()?;
+            let history = LogHistory::from_wire(history).map_err(ReplicaFetchError::BadHistory)?;
+            tracing::info!(
+                "{} begins at offset {offset}, because the records before it are tiered",
+                self.name
+            );
+            return Ok(self.log.restart_after(leader_epoch, *offset, history)?);
+        }
         match (response.error, response.diverging_epoch) {
             (Some(ErrorCode::OffsetOutOfRange), _) if response.log_start_offset.0 >= 0 => {
                 return truncate_fully();
@@ -236,7 +248,7 @@ impl Partition {
     /// Whether the log is empty, and its log end offset lies inside `batch`, past the batch's base offset.
     fn is_empty_and_starts_inside(&self, batch: &RecordBatch) -> LogResult<bool> {
         let offsets = self.log.offsets()?;
-        Ok(offsets.log_start_offset == offsets.log_end_offset
+        Ok(offsets.local_log_start_offset == offsets.log_end_offset
             && batch.header.base_offset < offsets.log_end_offset
             && offsets.log_end_offset <= batch.header.last_offset())
     }

@@ -77,7 +77,7 @@ impl FetchingReplica {
         };
         let partition = request.find(view).ok()?;
         let is_in_log =
-            |it: LogOffsets| (it.log_start_offset..=it.log_end_offset).contains(&request.fetch_offset);
+            |it: LogOffsets| (it.local_log_start_offset..=it.log_end_offset).contains(&request.fetch_offset);
         let is_proof = partition.leader_epoch() == Ok(request.current_leader_epoch)
             && partition.log.offsets().is_ok_and(is_in_log)
             && matches!(partition.diverging_epoch(request), Ok(None));

@@ -202,7 +202,7 @@ impl SessionLink {
         let Some(position) = self.parked else { return false };
         let lacks_high_watermark = position.high_watermark < offsets.high_watermark;
         let is_due = position.fetch_offset < offsets.log_end_offset
-            || position.log_start_offset < offsets.log_start_offset
+            || position.log_start_offset < offsets.local_log_start_offset
             || (lacks_high_watermark && self.session.is_high_watermark_urgent);
         if !is_due && !self.awaits_refresh && (lacks_high_watermark || !is_in_isr) {
             self.awaits_refresh = true;

@@ -99,6 +99,7 @@ fn take_records(
         log_start_offset: response.log_start_offset,
         diverging_epoch: response.diverging_epoch,
         purges: response.purges,
+        restart: response.restart.clone().map(Box::new),
         records: records.split_to(length),
     };
     Some((turn, response))

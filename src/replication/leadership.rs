@@ -234,7 +234,7 @@ impl Leadership {
         let is_caught_up = progress.log_end_offset >= offsets.high_watermark.max(self.epoch_start_offset);
         progress.is_unfenced
             && is_caught_up
-            && progress.log_start_offset >= offsets.log_start_offset
+            && progress.log_start_offset >= offsets.local_log_start_offset
             && !self.state.isr.contains(&progress.node)
             && self.propose_isr_change(vec![(progress.node, progress.broker_epoch)], Vec::new(), offsets)
     }

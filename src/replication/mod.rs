@@ -65,6 +65,7 @@ mod stalled_followers;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod tiered;
 mod topic_updates;
 mod write_back;
 

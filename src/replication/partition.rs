@@ -22,6 +22,7 @@ use super::leadership::{IsrChange, Leadership, StallTimeout};
 use super::log_error_code;
 use super::partition_context::PartitionContext;
 use super::purgatory::{PendingCommit, Purgatory};
+use super::tiered::TieredReplica;
 use crate::config::{Durability, TopicConfig};
 use crate::metadata::PartitionState;
 #[cfg(test)]
@@ -42,6 +43,8 @@ pub struct Partition {
     pub(super) log: Log,
     pub(super) context: Arc<PartitionContext>,
     this: Weak<Self>,
+    /// `None` unless the partition is tiered. This lock is taken before the log's.
+    pub(super) tiered: Mutex<Option<Arc<TieredReplica>>>,
     /// Held while a follower processes a fetch response from its leader.
     pub(super) fetch_response_lock: tokio::sync::Mutex<()>,
     /// The partition's lock. A thread that needs the log's state lock as well must take this lock first.
@@ -142,6 +145,7 @@ impl Partition {
             log,
             context,
             this: this.clone(),
+            tiered: Mutex::default(),
             fetch_response_lock: Default::default(),
             inner: Mutex::default(),
         })
@@ -273,7 +277,8 @@ impl Partition {
 
     /// The lowest log start offset in the ISR, which DeleteRecords waits for. Only the leader knows it.
     pub fn low_watermark(&self) -> Result<Offset, ErrorCode> {
-        let log_start_offset = self.log.offsets().map_err(|error| log_error_code(&error))?.log_start_offset;
+        let log_start_offset =
+            self.log.offsets().map_err(|error| log_error_code(&error))?.local_log_start_offset;
         Ok(self.inner.lock().leadership()?.low_watermark(log_start_offset))
     }
 
@@ -365,10 +370,10 @@ impl Partition {
     }
 
     /// Removes the segments that have outlived the topic's retention. Blocks on the disk.
-    pub(super) fn apply_retention(&self, now_ms: i64) -> LogResult<()> {
-        let before = self.log.offsets()?.log_start_offset;
+    pub fn apply_retention(&self, now_ms: i64) -> LogResult<()> {
+        let before = self.log.offsets()?.local_log_start_offset;
         let applied = self.log.enforce_retention(now_ms);
-        if self.log.offsets()?.log_start_offset != before {
+        if self.log.offsets()?.local_log_start_offset != before {
             self.announce_log_start_offset();
         }
         applied

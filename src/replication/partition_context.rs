@@ -2,7 +2,7 @@
 //! list of partitions whose ISR changes are to be sent to the controller.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Once, Weak};
 
 use metrics::Histogram;
 use parking_lot::Mutex;
@@ -13,6 +13,7 @@ use super::journal_sync::JournalQueue;
 use super::stalled_followers::StallWatch;
 use super::write_back::WriteBack;
 use crate::platform::Meter;
+use crate::remote::RemoteReader;
 use crate::storage::LogStore;
 use crate::types::{NodeId, TopicId};
 
@@ -26,6 +27,9 @@ pub(super) struct PartitionContext {
     /// This broker's id.
     pub node: NodeId,
     pub store: Arc<LogStore>,
+    /// `None` while tiered storage is off.
+    pub remote: Option<Arc<RemoteReader>>,
+    pub missing_store_warning: Once,
     pub journal_queue: JournalQueue,
     pub sync_permits: Semaphore,
     pub sync_seconds: Histogram,
@@ -39,7 +43,12 @@ pub(super) struct PartitionContext {
 }
 
 impl PartitionContext {
-    pub fn new(node: NodeId, store: Arc<LogStore>, meter: &Meter) -> Arc<Self> {
+    pub fn new(
+        node: NodeId,
+        store: Arc<LogStore>,
+        remote: Option<Arc<RemoteReader>>,
+        meter: &Meter,
+    ) -> Arc<Self> {
         let sync_seconds = meter.duration_histogram(
             "ottla_sync_duration_seconds",
             "Time to sync one partition's appends, or those of all that share a sync of the journal.",
@@ -48,6 +57,8 @@ impl PartitionContext {
         Arc::new(Self {
             node,
             store,
+            remote,
+            missing_store_warning: Once::new(),
             journal_queue: JournalQueue::default(),
             sync_permits: Semaphore::new(PARALLEL_SYNCS),
             sync_seconds,

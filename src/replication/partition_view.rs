@@ -213,10 +213,24 @@ impl PartitionView {
 
     /// Like [`Self::open_partitions`], for the topics that are compacted. It looks at no other partition.
     pub(super) fn compacted_partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
-        let mut compacted: Vec<_> =
-            self.topics.values().filter(|hosted| hosted.config.cleanup_policy.compact).collect();
-        compacted.sort_unstable_by(|one, other| one.topic.name.cmp(&other.topic.name));
-        compacted.into_iter().flat_map(|hosted| hosted.replicas()).filter_map(|replica| replica.partition)
+        // A broker's default can make a tiered topic compacted, but what has been uploaded must not change.
+        self.partitions_where(|hosted| hosted.config.cleanup_policy.compact && !hosted.config.is_tiered)
+    }
+
+    /// Like [`Self::compacted_partitions`], for the topics that are tiered, or have been.
+    pub fn tiered_partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
+        self.partitions_where(|hosted| {
+            hosted.config.is_tiered || self.image.tiered_logs_of(hosted.topic.id).next().is_some()
+        })
+    }
+
+    fn partitions_where(
+        &self,
+        is_wanted: impl Fn(&HostedTopic) -> bool,
+    ) -> impl Iterator<Item = &Arc<Partition>> {
+        let mut wanted: Vec<_> = self.topics.values().filter(|hosted| is_wanted(hosted)).collect();
+        wanted.sort_unstable_by(|one, other| one.topic.name.cmp(&other.topic.name));
+        wanted.into_iter().flat_map(|hosted| hosted.replicas()).filter_map(|replica| replica.partition)
     }
 
     /// How many replicas this broker has, and how many of them are offline.

@@ -5,9 +5,12 @@
 //! consumer when a high watermark rises, and a follower at the append. Kafka calls this a delayed fetch. A
 //! read runs on the caller's thread if the page cache has the data, and otherwise on a blocking thread.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
+use futures_util::future::select_all;
 use tokio::time::Instant;
 
 use super::follower_fetch::{FetchingReplica, FollowerClaim};
@@ -22,8 +25,14 @@ use crate::config::{Config, ThrottleSide};
 use crate::platform::sim;
 use crate::platform::{Signal, Wait, blocking};
 use crate::protocol::ErrorCode;
+use crate::remote::{Download, Miss, RemoteReader};
 use crate::storage::{LogError, LogResult, ReadLimits};
-use crate::types::{Isolation, LeaderEpoch};
+use crate::types::{Isolation, LeaderEpoch, Offset};
+
+/// A fetch waits for this many of its downloads. The others are looked at whenever one of these ends.
+const MAX_AWAITED_DOWNLOADS: usize = 16;
+/// How long a fetch that has met a damaged object in the store waits before it looks again.
+const DAMAGED_OBJECT_WAIT: Duration = Duration::from_secs(1);
 
 /// Decides whether a consumer may read the topic with this name. It is asked again at each read, because the
 /// ACLs can change while a fetch waits.
@@ -36,6 +45,7 @@ pub struct PartitionReader {
     metadata_cache: Arc<MetadataCache>,
     throttles: Arc<ReplicationThrottles>,
     leader_links: Arc<LeaderLinks>,
+    remote: Option<Arc<RemoteReader>>,
 }
 
 /// What stays the same each time that one fetch reads its partitions.
@@ -80,8 +90,9 @@ impl PartitionReader {
         metadata_cache: Arc<MetadataCache>,
         throttles: Arc<ReplicationThrottles>,
         leader_links: Arc<LeaderLinks>,
+        remote: Option<Arc<RemoteReader>>,
     ) -> Arc<Self> {
-        Arc::new(Self { config, metadata_cache, throttles, leader_links })
+        Arc::new(Self { config, metadata_cache, throttles, leader_links, remote })
     }
 
     /// Reads or waits for a consumer, and returns one result for each of `requested`, in that order. Raising
@@ -146,11 +157,16 @@ impl PartitionReader {
         }
         let mut watch = None::<DelayedFetch>;
         let mut is_time_up = false;
+        let mut download_deadline = None;
         loop {
             let results = self.read_all(requested, options).await;
             let bytes: usize = results.iter().map(PartitionFetchResult::record_bytes).sum();
             let is_urgent = results.iter().any(PartitionFetchResult::is_urgent);
-            if bytes >= limits.min_bytes || is_urgent || is_time_up || results.is_empty() {
+            let downloads = results.iter().filter_map(|result| result.download.clone());
+            let downloads: Vec<_> = downloads.take(MAX_AWAITED_DOWNLOADS).collect();
+            // Records that are at hand never wait for the store.
+            let has_enough = bytes >= limits.min_bytes && (bytes > 0 || downloads.is_empty());
+            if has_enough || is_urgent || is_time_up || results.is_empty() {
                 let throttled = results.iter().filter(|result| result.is_throttled);
                 if let bytes @ 1.. = throttled.map(PartitionFetchResult::record_bytes).sum() {
                     self.throttles.leader.spend(bytes);
@@ -165,10 +181,17 @@ impl PartitionReader {
                 continue;
             };
             let sizes = results.into_iter().map(|result| result.record_bytes()).collect();
+            let deadline = match self.remote.as_ref().filter(|_| bytes == 0 && !downloads.is_empty()) {
+                Some(remote) => *download_deadline
+                    .get_or_insert_with(|| limits.deadline.max(Instant::now() + remote.config().fetch_wait)),
+                None => limits.deadline,
+            };
+            let any_download = async { select_all(downloads.iter().map(|it| Box::pin(it.finished()))).await };
             is_time_up = tokio::select! {
                 biased;
                 () = stop_waiting.raised() => true,
-                () = tokio::time::sleep_until(limits.deadline) => true,
+                () = tokio::time::sleep_until(deadline) => true,
+                _ = any_download, if !downloads.is_empty() => false,
                 () = self.await_min_bytes(requested, options, watch, sizes, limits.min_bytes) => false,
             };
         }
@@ -319,6 +342,10 @@ impl PartitionReader {
                     refuse(ErrorCode::NotLeaderOrFollower)
                 }
                 Err(LogError::OutOfRange) => self.out_of_range(partition, options),
+                Err(error @ LogError::Tiered) => PartitionFetchResult {
+                    offsets: partition.log.offsets().ok(),
+                    ..PartitionFetchResult::failed(log_error_code(&error))
+                },
                 Err(error) if !is_leader => refuse(log_error_code(&error)),
                 read => read.unwrap_or_else(|error| PartitionFetchResult::failed(log_error_code(&error))),
             };
@@ -359,7 +386,18 @@ pub(super) fn read_partition(
         let offsets = Some(partition.log.offsets()?);
         return Ok(PartitionFetchResult { offsets, diverging_epoch, ..PartitionFetchResult::default() });
     }
-    let read = partition.log.read(request.fetch_offset, limits, wait)?;
+    let mut offset = request.fetch_offset;
+    let read = loop {
+        match partition.log.read(offset, limits, wait) {
+            Err(LogError::Tiered) if limits.isolation != Isolation::Replica => {
+                match read_tiered(partition, offset, limits)? {
+                    ControlFlow::Break(result) => return Ok(result),
+                    ControlFlow::Continue(after_gap) => offset = after_gap,
+                }
+            }
+            read => break read?,
+        }
+    };
     let purges = (limits.isolation == Isolation::Replica).then(|| partition.log.purges());
     Ok(PartitionFetchResult {
         offsets: Some(read.offsets),
@@ -369,6 +407,40 @@ pub(super) fn read_partition(
         has_later_segment: read.has_later_segment,
         ..PartitionFetchResult::default()
     })
+}
+
+/// Reads records that have left the disk, as far as they have been downloaded. If `offset` is in a gap, returns the
+/// offset from which to read instead.
+fn read_tiered(
+    partition: &Partition,
+    offset: Offset,
+    limits: ReadLimits,
+) -> LogResult<ControlFlow<PartitionFetchResult, Offset>> {
+    let offsets = partition.log.offsets()?;
+    let mut result = PartitionFetchResult {
+        offsets: Some(offsets),
+        aborted_transactions: (limits.isolation == Isolation::ReadCommitted).then(Vec::new),
+        ..PartitionFetchResult::default()
+    };
+    if limits.max_bytes == 0 && !limits.min_one_batch {
+        return Ok(ControlFlow::Break(result));
+    }
+    match partition.read_tiered(offset..offsets.visible_end_offset(limits.isolation), limits) {
+        Ok(read) if read.records.is_none() && read.empty_until > offset => {
+            return Ok(ControlFlow::Continue(read.empty_until));
+        }
+        Ok(read) => {
+            result.has_later_segment = read.records.is_some();
+            result.records = read.records;
+            result.aborted_transactions.iter_mut().for_each(|aborted| aborted.clone_from(&read.aborted_txns));
+        }
+        Err(Miss::Pending(download)) => result.download = Some(download),
+        Err(Miss::Failed(_)) => {
+            result = PartitionFetchResult::failed(ErrorCode::KafkaStorageError);
+            result.download = Some(Download::NotBefore(Instant::now() + DAMAGED_OBJECT_WAIT));
+        }
+    }
+    Ok(ControlFlow::Break(result))
 }
 
 fn failed_with_leader(

@@ -15,11 +15,13 @@ use super::damaged_replicas::{self, FailedReplicaAction};
 use super::partition_context::PartitionContext;
 use super::partition_view::{HostedPartition, HostedTopic, LocalReplica};
 use super::removed_replicas::{RemovedReplicas, remove_in_background};
+use super::tiered::apply_tiered_states;
 use super::topic_updates::{TopicUpdate, TopicUpdates};
 use super::{DiskGate, IsrChange, MetadataCache, Partition, PartitionView};
 use crate::config::{Config, ThrottleSide};
 use crate::metadata::{MetadataImage, PartitionState};
 use crate::platform::{Meter, in_parallel};
+use crate::remote::RemoteReader;
 use crate::storage::{self, DirPendingDeletion, Log, LogError, LogResult, LogStore};
 use crate::types::{ClusterLevel, Id, NodeId, TopicId, TopicName, TopicPartition};
 
@@ -60,10 +62,11 @@ impl ReplicaManager {
         incarnation_id: Id,
         metadata_cache: Arc<MetadataCache>,
         disk_gate: DiskGate,
+        remote: Option<Arc<RemoteReader>>,
         meter: &Meter,
     ) -> Arc<Self> {
         Arc::new(Self {
-            context: PartitionContext::new(config.broker.node_id, store.clone(), meter),
+            context: PartitionContext::new(config.broker.node_id, store.clone(), remote, meter),
             config,
             store,
             metadata_cache,
@@ -179,6 +182,8 @@ impl ReplicaManager {
         for name in &updates.removed {
             topics.remove(name);
         }
+        updates.changed.iter().for_each(|update| update.apply_settings(&image));
+        apply_tiered_states(&old, &image, &updates, broker_epoch.is_some());
         for update in &updates.changed {
             update.apply_partition_states(broker_epoch.is_some());
             topics.insert(update.hosted.topic.name.clone(), Arc::new(update.hosted.clone()));

@@ -39,12 +39,14 @@ impl ClientLocation {
         }
         let level = view.image.cluster_level();
         let now = Now::read().instant;
+        let tiered = partition.tiered_log().map(|log| log.start_offset..log.end_offset).unwrap_or_default();
         let mut inner = partition.inner.lock();
         let leadership = inner.leadership().ok()?;
         let candidates = leadership.state.isr.iter().filter_map(|node| {
             view.image.brokers.get(node).filter(|broker| self.can_read_from(broker, level))?;
             let (progress, silence) = leadership.last_fetch_of(*node, now)?;
-            let has_offset = (progress.log_start_offset..=progress.log_end_offset).contains(&fetch_offset);
+            let has_offset = (progress.log_start_offset..=progress.log_end_offset).contains(&fetch_offset)
+                || tiered.contains(&fetch_offset);
             let rank = (progress.log_end_offset, Reverse(silence), *node);
             (has_offset && silence <= max_silence).then_some(rank)
         });

@@ -108,12 +108,16 @@ impl SessionReader<'_> {
             Ok(result) => result,
             // The follower needs the leader's log start offset, so that it can start its log again from
             // there.
-            Err(LogError::OutOfRange) => PartitionFetchResult {
+            Err(LogError::OutOfRange | LogError::Tiered) => PartitionFetchResult {
                 offsets: partition.offsets().ok(),
                 ..PartitionFetchResult::failed(ErrorCode::OffsetOutOfRange)
             },
             Err(error) => PartitionFetchResult::failed(log_error_code(&error)),
         };
+        if let Some(restart) = partition.follower_restart(&ready.position, &result) {
+            result.records = None;
+            result.restart = Some(restart.into());
+        }
         // Check again: if this broker lost the leadership during the read, it may have truncated what was
         // read.
         if let Err(code) = partition.check_leader_epoch(request.current_leader_epoch) {
@@ -158,11 +162,13 @@ impl PollResponse {
             ticket: position.ticket,
             error: result.error,
             high_watermark: result.offsets.map_or(Offset::NONE, |offsets| offsets.high_watermark),
-            log_start_offset: result.offsets.map_or(Offset::NONE, |offsets| offsets.log_start_offset),
+            log_start_offset: result.offsets.map_or(Offset::NONE, |offsets| offsets.local_log_start_offset),
             diverging_epoch: result.diverging_epoch,
             purges: result.purges.map(|purges| (purges.purged_to, purges.count)),
             record_bytes: result.record_bytes() as u64,
+            restart: result.restart.as_deref().cloned(),
         });
+        self.record_bytes += result.restart.as_ref().map_or(0, |restart| restart.1.len());
         self.record_bytes += result.record_bytes();
         self.records.extend(result.records);
     }

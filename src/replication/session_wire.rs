@@ -8,6 +8,8 @@
 //! Only a *poll* gets responses to positions, and it waits for them. A follower that has new positions while
 //! its poll waits sends them in a *report*, on another connection. Polls and reports may overtake each other.
 
+use bytes::Bytes;
+
 use super::{FetchPartition, TopicKey};
 use crate::network::rpc;
 use crate::protocol::{ErrorCode, message};
@@ -61,7 +63,8 @@ message! {
         pub last_fetched_epoch: LeaderEpoch,
     }
 
-    /// The response to one position. The fields mean what they do in the response to a follower's Fetch.
+    /// The response to one position. The fields mean what they do in the response to a follower's Fetch, but the log
+    /// start offset is the leader's local one.
     pub struct PositionResponse {
         pub topic_id: TopicId,
         pub index: i32,
@@ -73,6 +76,10 @@ message! {
         pub purges: Option<(Offset, u64)>,
         /// The records of all partitions follow the encoded response, in the order of the partitions.
         pub record_bytes: u64,
+    } + tagged {
+        /// For a tiered partition: the offset at which the follower must begin its log again, and the encoded
+        /// [`LogHistory`](crate::storage::LogHistory) before that offset.
+        0 => pub restart: Option<(Offset, Bytes)>,
     }
 }
 

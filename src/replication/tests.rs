@@ -31,6 +31,7 @@ fn state(isr: &[i32], elr: &[i32], partition_epoch: i32) -> PartitionState {
 fn log_offsets(high_watermark: i64, synced_offset: i64, log_end_offset: i64) -> LogOffsets {
     let high_watermark = Offset(high_watermark);
     LogOffsets {
+        local_log_start_offset: Offset(0),
         log_start_offset: Offset(0),
         last_stable_offset: high_watermark,
         high_watermark,

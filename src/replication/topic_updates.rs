@@ -132,13 +132,20 @@ impl TopicUpdate {
         Arc::make_mut(&mut self.hosted.partitions)[index] = entry;
     }
 
-    /// Gives each open replica that is concerned its settings and its partition state, by which it becomes a
-    /// leader or a follower. No replica takes a role unless this process is registered.
+    /// Gives each open replica that is concerned its settings and its tiered state.
+    pub fn apply_settings(&self, image: &MetadataImage) {
+        for partition in self.replicas().filter_map(|replica| replica.partition) {
+            partition.log.reconfigure(self.hosted.config.clone());
+            partition.apply_tiered_state(image);
+        }
+    }
+
+    /// Gives each open replica that is concerned its partition state, by which it becomes a leader or a follower. No
+    /// replica takes a role unless this process is registered.
     pub fn apply_partition_states(&self, is_registered: bool) {
         let now = Now::read().instant;
         for replica in self.replicas() {
             if let Some(partition) = replica.partition {
-                partition.log.reconfigure(self.hosted.config.clone());
                 let state = is_registered.then_some(replica.state);
                 partition.apply_partition_state(state, self.hosted.min_isr, now);
             }

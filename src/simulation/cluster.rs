@@ -189,6 +189,7 @@ impl SimCluster {
             node_users: Default::default(),
             control_runtime: Handle::current(),
             meter: Arc::new(Meter::new()),
+            remote_store: None,
         };
         let server =
             host.spawn(async { BrokerServer::start(Arc::new(config), environment).unwrap() }).await.unwrap();

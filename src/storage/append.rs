@@ -101,7 +101,7 @@ impl Log {
             base_offset: header.base_offset,
             next_offset: header.next_offset(),
             max_timestamp: header.max_timestamp,
-            log_start_offset: state.log_start_offset(),
+            log_start_offset: state.start_of_both_tiers(),
             is_duplicate: false,
             wants_write_back: false,
         };

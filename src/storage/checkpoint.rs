@@ -160,10 +160,12 @@ impl Log {
         // Recovery assumes an empty producer state and no leader epochs only for a log that starts at offset
         // 0. Any other log needs the two files.
         if start != Offset(0) {
-            self.dir.disk().write(
-                &self.dir.file_path(start, SNAPSHOT),
-                &producer_snapshot::encode(&Default::default()),
-            )?;
+            let state = self.lock()?;
+            let producers = producer_snapshot::encode(state.producers());
+            saved.epochs = state.epochs().clone();
+            drop(state);
+            saved.checkpoint.committed_snapshot_offset = start;
+            self.dir.disk().write(&self.dir.file_path(start, SNAPSHOT), &producers)?;
             self.dir
                 .disk()
                 .write(&self.dir.path.join(leader_epochs::FILE), saved.epochs.encode().as_bytes())?;

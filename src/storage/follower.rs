@@ -14,6 +14,7 @@ use super::producer_state::ProducerStateManager;
 use super::scanner::{BULK_READ_BYTES, BatchScanner, HEADER_READ_BYTES};
 use super::segment::Segment;
 use super::state::LogWriter;
+use super::tiering::LogHistory;
 use super::{LogError, LogResult, producer_snapshot, transaction_index};
 use crate::platform::{Wait, WithPath};
 use crate::records::{BatchHeader, RecordBatch};
@@ -110,17 +111,29 @@ impl Log {
     /// records at or after `offset` are lost by that, the old directory is kept under another name. A crash
     /// leaves either the old log or an empty one.
     pub fn truncate_fully_and_start_at(&self, epoch: LeaderEpoch, offset: Offset) -> LogResult<()> {
+        self.restart_after(epoch, offset, LogHistory::default())
+    }
+
+    /// Like [`Self::truncate_fully_and_start_at`], for a log whose records below `offset` are in tiered storage.
+    pub fn restart_after(&self, epoch: LeaderEpoch, offset: Offset, history: LogHistory) -> LogResult<()> {
         let offsets = self.offsets()?;
-        self.replace_with_empty(epoch, offset, offsets.high_watermark > offset.max(offsets.log_start_offset))
+        let keep_old = offsets.high_watermark > offset.max(offsets.local_log_start_offset);
+        self.replace_with_empty(epoch, offset, history, keep_old)
     }
 
     /// Like [`Self::truncate_fully_and_start_at`], but never keeps the old directory. Use it when the leader
     /// is known to have every record that is still needed.
     pub fn discard_and_start_at(&self, epoch: LeaderEpoch, offset: Offset) -> LogResult<()> {
-        self.replace_with_empty(epoch, offset, false)
+        self.replace_with_empty(epoch, offset, LogHistory::default(), false)
     }
 
-    fn replace_with_empty(&self, epoch: LeaderEpoch, offset: Offset, keep_old: bool) -> LogResult<()> {
+    fn replace_with_empty(
+        &self,
+        epoch: LeaderEpoch,
+        offset: Offset,
+        history: LogHistory,
+        keep_old: bool,
+    ) -> LogResult<()> {
         if keep_old {
             // The records that are kept must not depend on the journal, which is about to forget them.
             self.sync()?;
@@ -131,7 +144,7 @@ impl Log {
             let mut saved = self.stored_checkpoint.lock();
             let _syncing = self.syncing.lock();
             let mut state = self.lock_as(LogWriter::Follower(epoch))?;
-            let old = state.reset_to(&self.dir, offset);
+            let old = state.reset_to(&self.dir, offset, history);
             drop(state);
             old.segments().iter().for_each(Segment::retire);
             *saved = StoredCheckpoint::default();
@@ -165,7 +178,7 @@ impl Log {
         let rolling = self.rolling.lock();
         let mut saved = self.stored_checkpoint.lock();
         // Look at the log start offset only now. Until this lock is held, retention can raise it past `offset`.
-        if offset <= self.offsets()?.log_start_offset {
+        if offset <= self.offsets()?.local_log_start_offset {
             drop((saved, rolling, cleaning));
             return self.truncate_fully_and_start_at(epoch, offset);
         }

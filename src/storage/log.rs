@@ -198,6 +198,11 @@ impl Log {
         self.state.lock().segments().iter().for_each(Segment::retire);
     }
 
+    /// Takes the log offline, because it must not serve after `error`.
+    pub fn take_offline(&self, error: &LogError) {
+        self.state.lock().status_mut().fail(&self.dir, error);
+    }
+
     /// Locks the state. Fails if the log is offline or closed.
     pub(super) fn lock(&self) -> LogResult<MutexGuard<'_, LogState>> {
         let state = self.state.lock();

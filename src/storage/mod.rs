@@ -44,6 +44,7 @@ mod sync;
 mod synced_offset;
 #[cfg(test)]
 mod tests;
+mod tiering;
 mod transaction_index;
 mod trust;
 
@@ -61,11 +62,12 @@ pub use log::Log;
 pub use partition_dir::{DirPendingDeletion, delete_unopened, set_aside_damaged};
 pub use producer_state::{AppendOrigin, ProducerError, ProducerStateEntry, TxnVerification};
 pub use purges::Purges;
-pub use read::{BatchesRead, ReadLimits, TimestampAndOffset};
+pub use read::{BatchesRead, ReadLimits, TimestampAndOffset, first_record_at_or_after};
 pub use reopen::{may_hold_records, prepare_to_open_again};
 pub use repair::{DamagedRange, PartitionSurvey};
 pub use segment_reader::{SegmentReader, segments_in};
 pub use state::LogOffsets;
+pub use tiering::{LogHistory, Untiered, UntieredSegment};
 pub use transaction_index::AbortedTxn;
 
 use crate::platform::DiskError;
@@ -86,6 +88,9 @@ pub enum LogError {
     Closed,
     #[error("the offset is outside the log")]
     OutOfRange,
+    /// The offset is below the local log start offset, and only tiered storage has its records.
+    #[error("the offset is in tiered storage")]
+    Tiered,
     /// The caller's role or leader epoch is not the log's current one, so the change is fenced.
     #[error("the log has another leader by now")]
     Fenced,

@@ -136,6 +136,17 @@ impl ProducerStateManager {
         Self { by_id, ongoing_txns, ..Self::default() }
     }
 
+    /// The state without what it remembers of the batches from `offset` on. A replay of those batches on top of it
+    /// gives this state again.
+    pub fn before(&self, offset: Offset) -> Self {
+        let mut by_id = self.by_id.clone();
+        for state in by_id.values_mut() {
+            state.batches.retain(|batch| batch.last_offset < offset);
+            state.current_txn_first_offset.take_if(|first| *first >= offset);
+        }
+        Self::from_states(by_id)
+    }
+
     /// How many entries count towards `max.producer.ids`.
     pub fn count(&self) -> usize {
         self.by_id.len() + self.pending_verifications.len()

@@ -201,7 +201,7 @@ fn retry_if_replaced<T>(mut read: impl FnMut() -> LogResult<T>) -> LogResult<T> 
 impl Log {
     /// Finds the records for a fetch at `offset`, from one segment. They stay in their file, so that they can
     /// be sent with `sendfile`. Fails with `OutOfRange` if `offset` is below the log start offset or above
-    /// the log end offset.
+    /// the log end offset, and with `Tiered` if it has left the disk.
     pub fn read(&self, offset: Offset, limits: ReadLimits, wait: Wait) -> LogResult<LogReadInfo> {
         self.read_with(offset, limits, None, wait)
     }
@@ -259,6 +259,9 @@ impl Log {
         let offsets = state.log_offsets();
         if !(offsets.log_start_offset..=offsets.log_end_offset).contains(&offset) {
             return Err(LogError::OutOfRange);
+        }
+        if offset < offsets.local_log_start_offset {
+            return Err(LogError::Tiered);
         }
         let aborted_txns = (limits.isolation == Isolation::ReadCommitted).then(Vec::new);
         let mut read = LogReadInfo { offsets, records: None, aborted_txns, has_later_segment: false };
@@ -370,7 +373,7 @@ impl Log {
         from: Offset,
         max_opened_bytes: usize,
     ) -> LogResult<Option<TimestampAndOffset>> {
-        let from = from.max(self.offsets()?.log_start_offset);
+        let from = from.max(self.offsets()?.local_log_start_offset);
         let mut found = None;
         self.scan_segments(HEADER_READ_BYTES, Wait::AllowedUncached, from, |scanner| {
             while let Some(header) = scanner.peek()? {
@@ -435,7 +438,7 @@ impl Log {
     ///
     /// Fails with `TooLarge` rather than decompress more than `limit` bytes of one batch.
     pub fn offset_for_timestamp(&self, target: i64, limit: usize) -> LogResult<Option<TimestampAndOffset>> {
-        let start = self.lock()?.log_start_offset();
+        let start = self.offsets()?.local_log_start_offset;
         retry_if_replaced(|| self.offset_for_timestamp_from(start, target, limit))
     }
 
@@ -498,7 +501,7 @@ impl Log {
 }
 
 /// The batch's first record whose offset is at least `from` and whose timestamp is at least `target`.
-fn first_record_at_or_after(
+pub fn first_record_at_or_after(
     batch: &RecordBatch,
     from: Offset,
     target: i64,

@@ -35,7 +35,7 @@ impl Log {
         self.stop();
         let state = self.state.lock();
         let synced = state.offsets().synced_in_place();
-        let has_synced_records = state.offsets().synced().offset > state.log_offsets().log_start_offset;
+        let has_synced_records = state.offsets().synced().offset > state.log_start_offset();
         drop(state);
         check_disk_and_files(&self.dir, has_synced_records)?;
         rewrite_from(&self.dir, synced, true)

@@ -25,12 +25,19 @@ enum RetentionReason {
     LogStartOffset,
     Size { retention_bytes: i64 },
     Time { retention_ms: i64 },
+    Uploaded,
 }
 
 impl fmt::Display for RetentionReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::LogStartOffset => write!(f, "they are below the log start offset"),
+            Self::Uploaded => {
+                write!(
+                    f,
+                    "they are in tiered storage, and exceed the local retention or the room on the disk"
+                )
+            }
             Self::Size { retention_bytes } => write!(f, "the log exceeds retention.bytes={retention_bytes}"),
             Self::Time { retention_ms } => {
                 write!(f, "their records are older than retention.ms={retention_ms}")
@@ -48,7 +55,8 @@ impl Log {
         if offset > state.high_watermark() {
             return Err(LogError::OutOfRange);
         }
-        let start = state.raise_log_start_offset(offset);
+        state.raise_log_start_offset(offset);
+        let start = state.start_of_both_tiers();
         drop(state);
         self.checkpoint().map(|()| start)
     }
@@ -65,7 +73,8 @@ impl Log {
         let mut state = self.lock()?;
         // A follower's log may have been truncated since the offset was chosen.
         let offset = offset.min(state.high_watermark());
-        let log_start_offset = state.raise_log_start_offset(offset);
+        state.raise_log_start_offset(offset);
+        let log_start_offset = state.start_of_both_tiers();
         let removed = state.segments_mut().remove_below(offset);
         let first_kept = state.segments().first_base_offset();
         drop(state);
@@ -92,7 +101,7 @@ impl Log {
     }
 
     /// Removes the segments that are below the log start offset, or that exceed `retention.ms` or
-    /// `retention.bytes`.
+    /// `retention.bytes`. A tiered log goes by its local retention, and keeps whatever has not been uploaded.
     pub fn enforce_retention(&self, now_ms: i64) -> LogResult<()> {
         let state = self.lock()?;
         let config = state.config().clone();
@@ -100,8 +109,40 @@ impl Log {
         if first_segment_end == state.segments().first_base_offset() {
             return Ok(());
         }
-        let retention_ms = if config.cleanup_policy.delete { config.retention_ms } else { -1 };
-        let retention_bytes = if config.cleanup_policy.delete { config.retention_bytes } else { -1 };
+        let tiered = state.tiered().cloned();
+        let log_start_offset = state.log_offsets().local_log_start_offset;
+        drop(state);
+        let (keep_from, reason) = match tiered {
+            Some(tiered) => {
+                // A segment that is partly uploaded is closed, so that it can go once the rest is.
+                self.roll_if(|state| state.active_segment().base_offset < tiered.end)?;
+                let retention_bytes = if self.is_disk_nearly_full() { 0 } else { config.byte_limits().local };
+                let (offset, _) = self.plan_retention(config.time_limits().local, retention_bytes, now_ms)?;
+                match offset.min(tiered.end) {
+                    offset if offset > log_start_offset => (offset, RetentionReason::Uploaded),
+                    _ => (log_start_offset, RetentionReason::LogStartOffset),
+                }
+            }
+            None if config.cleanup_policy.delete => {
+                self.plan_retention(config.retention_ms, config.retention_bytes, now_ms)?
+            }
+            None => (log_start_offset, RetentionReason::LogStartOffset),
+        };
+        if keep_from >= first_segment_end { self.delete_segments_before(keep_from, reason) } else { Ok(()) }
+    }
+
+    /// The offset from which these limits would keep the segments on the disk. A negative limit is none.
+    pub fn retained_from(&self, retention_ms: i64, retention_bytes: i64, now_ms: i64) -> LogResult<Offset> {
+        Ok(self.plan_retention(retention_ms, retention_bytes, now_ms)?.0)
+    }
+
+    fn plan_retention(
+        &self,
+        retention_ms: i64,
+        retention_bytes: i64,
+        now_ms: i64,
+    ) -> LogResult<(Offset, RetentionReason)> {
+        let state = self.lock()?;
         let mut keep_from = state.log_start_offset().max(state.log_start_offset_for_size(retention_bytes));
         let mut reason = match keep_from > state.log_start_offset() {
             true => RetentionReason::Size { retention_bytes },
@@ -129,7 +170,7 @@ impl Log {
             }
             base_offset = age.end_offset;
         }
-        if keep_from >= first_segment_end { self.delete_segments_before(keep_from, reason) } else { Ok(()) }
+        Ok((keep_from, reason))
     }
 
     /// Warns that the oldest segment, and so the whole log, outlives `retention.ms`. A segment is reported

@@ -41,7 +41,7 @@ pub(super) struct PendingIndexWrites(pub [PendingIndexWrite; 3]);
 pub(super) struct SegmentAge {
     /// The first offset after the segment.
     pub end_offset: Offset,
-    size: u64,
+    pub size: u64,
     newest_ms: i64,
     file: Arc<LazyFile>,
 }

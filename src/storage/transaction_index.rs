@@ -4,6 +4,7 @@
 //! `version i16 = 0` and then the four fields of [`AbortedTxn`], each an i64. The lists are also kept in
 //! memory, at 32 bytes an entry, so a fetch never reads the files.
 
+use crate::protocol::fields;
 use crate::protocol::wire::{Malformed, Reader, encode};
 use crate::types::{Offset, ProducerId};
 
@@ -19,6 +20,8 @@ pub struct AbortedTxn {
     /// Every transaction that started below this offset had ended once this transaction's marker was written.
     pub last_stable_offset: Offset,
 }
+
+fields!(AbortedTxn { producer_id, first_offset, marker_offset, last_stable_offset });
 
 pub(super) fn encode_all(entries: &[AbortedTxn]) -> Vec<u8> {
     encode(false, |writer| {

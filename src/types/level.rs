@@ -30,6 +30,8 @@ impl ClusterLevel {
     /// From this level on, the metadata may hold delegation tokens, telemetry subscriptions, and quotas on
     /// connections and on mutations.
     pub const CLIENT_METADATA: Self = Self(2);
+    /// From this level on, topics may be tiered.
+    pub const TIERED_STORAGE: Self = Self(2);
     /// The highest level that this release supports, and the one at which a new cluster begins.
     pub const NEWEST: Self = Self::STAMPS;
 }

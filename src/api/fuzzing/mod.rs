@@ -181,6 +181,7 @@ impl FuzzedBroker {
             node_users: Default::default(),
             control_runtime: runtime.handle().clone(),
             meter: Arc::new(Meter::new()),
+            remote_store: None,
         };
         let server = runtime.block_on(async {
             let server = BrokerServer::start(Arc::new(Config::with(SETTINGS)), environment).unwrap();

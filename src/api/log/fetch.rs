@@ -10,6 +10,7 @@ use super::fetch_response;
 use crate::api::prelude::*;
 use crate::broker::SessionRequest;
 use crate::broker::operations::FetchQuery;
+use crate::protocol::DOWNLOADS_TAG;
 use crate::replication::{FetchPartition, TopicKey};
 use crate::types::{Id, Isolation, LeaderEpoch, NodeId, Offset, TopicName};
 
@@ -43,10 +44,15 @@ pub const SHAPE: Shape = shape!(
 );
 
 pub async fn handle(call: &Call, request: FetchRequest) -> ResponseAction {
+    let marks_downloads = request.unknown_tagged_fields.contains_key(&(DOWNLOADS_TAG as i32));
     let Some(query) = query(request, call.version) else {
         return ResponseAction::Close("a Fetch has an unknown isolation level".into());
     };
-    ResponseAction::Ready(fetch_response::encode_response(call, call.context.fetch(query).await))
+    ResponseAction::Ready(fetch_response::encode_response(
+        call,
+        call.context.fetch(query).await,
+        marks_downloads,
+    ))
 }
 
 /// Takes the request apart, so that its frame is freed before the fetch waits. Returns `None` for an unknown

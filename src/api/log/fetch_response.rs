@@ -9,12 +9,16 @@ use crate::api::call::Call;
 use crate::broker::operations::FetchOutcome;
 use crate::platform::FileSlice;
 use crate::protocol::wire::{Writer, encode};
-use crate::protocol::{ApiResult, ErrorCode, PURGES_TAG, Response};
+use crate::protocol::{ApiResult, DOWNLOADS_TAG, ErrorCode, PURGES_TAG, Response};
 use crate::replication::{PartitionFetchResult, TopicKey};
 
 /// Encodes the result of a fetch in the request's version, and counts its error codes. An `Err` is a fetch
 /// session error.
-pub(super) fn encode_response(call: &Call, outcome: Result<FetchOutcome, ErrorCode>) -> Response {
+pub(super) fn encode_response(
+    call: &Call,
+    outcome: Result<FetchOutcome, ErrorCode>,
+    marks_downloads: bool,
+) -> Response {
     let error_code = outcome.code();
     let session_id = outcome.as_ref().map_or(0, |outcome| outcome.session_id);
     let partitions: Vec<_> = outcome.iter().flat_map(FetchOutcome::partitions).collect();
@@ -35,7 +39,13 @@ pub(super) fn encode_response(call: &Call, outcome: Result<FetchOutcome, ErrorCo
             TopicKey::Id(id) => writer.id(*id),
         };
         writer.array(partitions, |writer, (requested, fetched)| {
-            write_partition(call.version, writer.i32(requested.index), fetched, &mut response.slices)
+            write_partition(
+                call.version,
+                writer.i32(requested.index),
+                fetched,
+                marks_downloads,
+                &mut response.slices,
+            )
         })
     });
     // The `node_endpoints` tag has the address of each leader that a partition's error names (KIP-951).
@@ -61,6 +71,7 @@ fn write_partition<'w, 'a>(
     version: i16,
     writer: &'w mut Writer<'a>,
     fetched: &PartitionFetchResult,
+    marks_downloads: bool,
     slices: &mut Vec<(usize, FileSlice)>,
 ) -> &'w mut Writer<'a> {
     writer.i16(match fetched.error {
@@ -99,5 +110,11 @@ fn write_partition<'w, 'a>(
     let purges = fetched
         .purges
         .map(|purges| encode(true, |writer| _ = writer.i64(purges.purged_to.0).u64(purges.count).tags(&[])));
-    writer.tags(&[(0, diverging.as_deref()), (1, leader.as_deref()), (PURGES_TAG, purges.as_deref())])
+    let download = (marks_downloads && fetched.download.is_some()).then_some(&[][..]);
+    writer.tags(&[
+        (0, diverging.as_deref()),
+        (1, leader.as_deref()),
+        (PURGES_TAG, purges.as_deref()),
+        (DOWNLOADS_TAG, download),
+    ])
 }

@@ -3,11 +3,19 @@
 //! v2 adds the isolation level, v4 leader epochs, and v5 the error OFFSET_NOT_AVAILABLE. v7, v8, v9 and v11
 //! each add a negative timestamp that stands for a special offset.
 
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
 use kafka_protocol::messages::ListOffsetsRequest;
+use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use kafka_protocol::messages::list_offsets_response::*;
+use tokio::time::Instant;
 
 use crate::api::prelude::*;
-use crate::broker::operations::OffsetQuery;
+use crate::broker::operations::{OffsetQuery, TopicOffsets};
+use crate::storage::TimestampAndOffset;
 use crate::types::{Isolation, LeaderEpoch, TopicName};
 
 pub const VERSIONS: Versions = 1..=11;
@@ -20,6 +28,8 @@ pub const SHAPE: Shape = shape!(
 
 /// The replica id of a tool that inspects any replica, and sees its whole log.
 const DEBUGGING_REPLICA_ID: i32 = -2;
+/// A lookup in tiered storage takes several requests to the store, so this many partitions are searched at once.
+const PARALLEL_STORE_LOOKUPS: usize = 32;
 
 pub async fn handle(call: &Call, request: ListOffsetsRequest) -> ResponseAction {
     let Some(isolation) = Isolation::from_wire(request.isolation_level) else {
@@ -32,23 +42,28 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> ResponseAction 
             .iter()
             .map(|partition| (TopicName::truncate_if_too_long(&topic.name), partition.partition_index))
     }));
+    let store_timeout = call.context.store_lookup_timeout();
+    let own_timeout = u64::try_from(request.timeout_ms).ok().filter(|ms| *ms > 0).map(Duration::from_millis);
+    let store_deadline = Instant::now() + own_timeout.or(store_timeout).unwrap_or_default();
+    let topics = request.topics.iter().filter(|topic| !topic.partitions.is_empty());
+    let topics: Vec<_> = topics.map(|topic| (topic, call.context.topic_offsets(&topic.name))).collect();
+    let lookup = Lookup { version: call.version, repeated, isolation, store_deadline };
+    // The topic and the partition of the next lookup to begin, as positions in the request.
+    let mut next = (0, 0);
+    let width = if store_timeout.is_some() { PARALLEL_STORE_LOOKUPS } else { 1 };
+    let mut running = FuturesOrdered::new();
     let mut allowed = Vec::new();
     let mut forbidden = Vec::new();
-    for topic in request.topics.iter().filter(|topic| !topic.partitions.is_empty()) {
-        let offsets = call.context.topic_offsets(&topic.name);
+    for (topic, offsets) in &topics {
         let mut partitions = Vec::new();
         for requested in &topic.partitions {
             let index = requested.partition_index;
-            let found = match (&offsets, offset_spec(requested.timestamp, call.version)) {
-                (Err(code), _) => Err(*code),
-                _ if repeated.contains(&(TopicName::truncate_if_too_long(&topic.name), index)) => {
-                    Err(ErrorCode::InvalidRequest)
-                }
-                (_, None) => Err(ErrorCode::UnsupportedVersion),
-                (Ok(offsets), Some(spec)) => {
-                    offsets.find(index, spec, LeaderEpoch(requested.current_leader_epoch), isolation).await
-                }
-            };
+            while let Some((topic, offsets)) = topics.get(next.0).filter(|_| running.len() < width) {
+                running.push_back(lookup.run(&topic.name, offsets, &topic.partitions[next.1]));
+                next =
+                    if next.1 + 1 < topic.partitions.len() { (next.0, next.1 + 1) } else { (next.0 + 1, 0) };
+            }
+            let found = running.next().await.expect("each partition has a lookup");
             let found = found.map_err(|code| match code {
                 ErrorCode::OffsetNotAvailable if call.version < 5 => ErrorCode::LeaderNotAvailable,
                 code => code,
@@ -73,6 +88,40 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> ResponseAction 
     call.reply(ListOffsetsResponse::default().with_topics(allowed))
 }
 
+/// What the lookups of one request share.
+struct Lookup<'a> {
+    version: i16,
+    /// The partitions that the request names more than once.
+    repeated: HashSet<(&'a str, i32)>,
+    isolation: Isolation,
+    store_deadline: Instant,
+}
+
+impl Lookup<'_> {
+    async fn run(
+        &self,
+        topic: &str,
+        offsets: &Result<TopicOffsets<'_>, ErrorCode>,
+        requested: &ListOffsetsPartition,
+    ) -> Result<Option<TimestampAndOffset>, ErrorCode> {
+        let offsets = offsets.as_ref().map_err(|code| *code)?;
+        let index = requested.partition_index;
+        if self.repeated.contains(&(TopicName::truncate_if_too_long(topic), index)) {
+            return Err(ErrorCode::InvalidRequest);
+        }
+        let spec = offset_spec(requested.timestamp, self.version).ok_or(ErrorCode::UnsupportedVersion)?;
+        offsets
+            .find(
+                index,
+                spec,
+                LeaderEpoch(requested.current_leader_epoch),
+                self.isolation,
+                self.store_deadline,
+            )
+            .await
+    }
+}
+
 /// Negative timestamps stand for special offsets. Returns `None` for one that this version of the request
 /// does not have.
 fn offset_spec(timestamp: i64, version: i16) -> Option<OffsetQuery> {
@@ -81,12 +130,9 @@ fn offset_spec(timestamp: i64, version: i16) -> Option<OffsetQuery> {
         -1 => Some(OffsetQuery::Latest),
         -2 => Some(OffsetQuery::Earliest),
         -3 if version >= 7 => Some(OffsetQuery::MaxTimestamp),
-        // This is the earliest offset on the local disk, which without tiered storage is the log start
-        // offset.
-        -4 if version >= 8 => Some(OffsetQuery::Earliest),
+        -4 if version >= 8 => Some(OffsetQuery::EarliestLocal),
         -5 if version >= 9 => Some(OffsetQuery::LatestTiered),
-        // This is the earliest offset that waits for its upload. Without tiered storage there is none.
-        -6 if version >= 11 => Some(OffsetQuery::LatestTiered),
+        -6 if version >= 11 => Some(OffsetQuery::EarliestPendingUpload),
         _ => None,
     }
 }

@@ -60,6 +60,7 @@ impl SimBroker {
             node_users: Default::default(),
             control_runtime: runtime.handle().clone(),
             meter: Arc::new(Meter::new()),
+            remote_store: None,
         };
         let server = BrokerServer::start(config, environment).unwrap();
         let broker = Self { disk, apis: KafkaApis::new(server.clone()), server, runtime };

@@ -121,7 +121,9 @@ fn measure_lag(
 ) -> Option<Lag> {
     let partition = view.leader_partition(&name.topic, name.partition).ok()?;
     let high_watermark = partition.offsets().ok()?.high_watermark;
-    let unread = if *offset < high_watermark {
+    let unread = if let tiered @ Some(_) = partition.estimate_tiered_record(*offset) {
+        tiered
+    } else if *offset < high_watermark {
         partition.first_record_from(*offset, max_decompressed_bytes).ok()?
     } else {
         None

@@ -20,6 +20,7 @@ pub use self::health::NodeHealth;
 pub(super) use self::lag::{LagMeter, MeasureLag};
 pub use self::partition_health::PartitionHealth;
 use super::telemetry::ClientTelemetry;
+use super::tiering::Tiering;
 use crate::controller::Controller;
 use crate::coordinator::Coordinator;
 use crate::group::GroupShard;
@@ -40,6 +41,7 @@ pub struct Monitor {
     pub(super) transactions: Arc<TransactionCoordinator>,
     pub(super) lag: LagMeter,
     pub(super) telemetry: ClientTelemetry,
+    pub(super) tiering: Option<Arc<Tiering>>,
 }
 
 impl Monitor {
@@ -62,6 +64,7 @@ impl Monitor {
             coordinators::write(&mut page, &groups, &open_since_ms);
             lag::write(&mut page, &groups, &lags);
             queues::write(&mut page, &queues, &lags);
+            self.tiering.iter().for_each(|tiering| tiering.write_metrics(&mut page));
             self.telemetry.write(&mut page, Instant::now());
             page.into()
         })

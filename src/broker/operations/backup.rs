@@ -160,7 +160,7 @@ fn status_of(partition: &Partition, leader: NodeId) -> Option<LogStatus> {
         last_stable_offset: offsets.last_stable_offset,
         high_watermark: offsets.high_watermark,
         log_end_offset: offsets.log_end_offset,
-        size_bytes: partition.size_bytes(),
+        size_bytes: partition.size_bytes().max(partition.tiered_log().map_or(0, |log| log.size_bytes())),
         is_compacted: partition.config().cleanup_policy.compact,
         cleaner_reach,
         purged_to: purges.purged_to,

@@ -11,15 +11,19 @@ use super::partition_audit::PartitionChanges;
 use super::topic_ref::PartitionRef;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{DELETE_RECORDS, DESCRIBE_LOG_DIR, DESCRIBE_PRODUCERS};
+use crate::broker::server::BrokerServer;
 use crate::config::is_internal_topic;
+use crate::controller::{AlterTieredLogs, TieredLogChange, TieredLogEdit};
 use crate::platform::{blocking, sys};
 use crate::protocol::ErrorCode;
-use crate::replication::Partition;
+use crate::replication::{Partition, log_error_code};
 use crate::storage::ProducerStateEntry;
 use crate::types::{Offset, ProducerId, TopicName, TopicPartition};
 
 /// Followers learn of a new log start offset from their next fetch, and report it in the fetch after that.
 const LOW_WATERMARK_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// A request's timeout is meant for the followers, so even one of 0 leaves the controller this long.
+const MIN_CONTROLLER_WAIT: Duration = Duration::from_millis(500);
 
 /// This broker's one data directory.
 #[derive(Debug)]
@@ -50,8 +54,11 @@ impl RequestContext {
                 let partition = server.view().leader_partition(topic, *index)?.clone();
                 check_deletable(&partition, *before)?;
                 old_log_start_offset = partition.offsets().ok().map(|offsets| offsets.log_start_offset);
-                let log_start_offset =
-                    partition.delete_records(Some(*before).filter(|offset| offset.0 >= 0)).await?;
+                let mut before = Some(*before).filter(|offset| offset.0 >= 0);
+                if partition.tiered_log().is_some() {
+                    before = Some(delete_tiered_records(server, &partition, before, deadline).await?);
+                }
+                let log_start_offset = partition.delete_records(before).await?;
                 Ok((partition, log_start_offset))
             };
             let deleted: Result<_, ErrorCode> = deleted.await;
@@ -123,6 +130,34 @@ impl RequestContext {
         self.authorize(read, partition.topic)?;
         Ok(server.view().local_partition(partition.topic, partition.index)?.producers())
     }
+}
+
+/// Raises a tiered partition's log start offset in the metadata to `before`, or to the high watermark if that is `None`.
+/// Returns that offset. The leader deletes the objects later.
+async fn delete_tiered_records(
+    server: &BrokerServer,
+    partition: &Arc<Partition>,
+    before: Option<Offset>,
+    deadline: Instant,
+) -> Result<Offset, ErrorCode> {
+    partition.await_sync_if_sole_isr_member().await?;
+    let leader_epoch = partition.leader_epoch()?;
+    let high_watermark = partition.offsets().map_err(|error| log_error_code(&error))?.high_watermark;
+    let offset = Some(before.unwrap_or(high_watermark))
+        .filter(|it| *it <= high_watermark)
+        .ok_or(ErrorCode::OffsetOutOfRange)?;
+    let is_deleted = || partition.tiered_log().is_none_or(|log| log.start_offset >= offset);
+    if !is_deleted() {
+        let edit = TieredLogEdit::RaiseStart(offset);
+        let change =
+            TieredLogChange { partition: (partition.topic_id, partition.name.partition), leader_epoch, edit };
+        let request = AlterTieredLogs { node: server.config.broker.node_id, changes: vec![change] };
+        let deadline = deadline.max(Instant::now() + MIN_CONTROLLER_WAIT);
+        tokio::time::timeout_at(deadline, server.membership.commit(request))
+            .await
+            .map_err(|_| ErrorCode::RequestTimedOut)?;
+    }
+    if is_deleted() { Ok(offset) } else { Err(ErrorCode::NotLeaderOrFollower) }
 }
 
 fn check_deletable(partition: &Partition, before: Offset) -> Result<(), ErrorCode> {

@@ -4,9 +4,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use crate::broker::context::RequestContext;
 use crate::broker::decompression::Decompression;
 use crate::broker::required_acls::{END_OFFSET_FOR_EPOCH, LIST_OFFSETS};
+use crate::broker::tiering::{TimestampQuery, search_by_timestamp};
 use crate::protocol::ErrorCode;
 use crate::replication::{PartitionView, log_error_code};
 use crate::storage::TimestampAndOffset;
@@ -19,8 +22,12 @@ pub enum OffsetQuery {
     Latest,
     /// The log start offset.
     Earliest,
-    /// The last offset in tiered storage. There never is one.
+    /// The first offset on this broker's disk.
+    EarliestLocal,
+    /// The last offset that has been uploaded to tiered storage.
     LatestTiered,
+    /// The first offset of a tiered partition that has not been uploaded.
+    EarliestPendingUpload,
     /// The record with the highest timestamp.
     MaxTimestamp,
     /// The first record whose timestamp is at least this.
@@ -49,6 +56,12 @@ impl RequestContext {
         Ok(TopicOffsets { topic, view: server.view(), decompression: &server.decompression })
     }
 
+    /// How long a lookup by timestamp waits for tiered storage by default. `None` if this broker has no store.
+    pub fn store_lookup_timeout(&self) -> Option<Duration> {
+        let (server, [_]) = self.begin(LIST_OFFSETS);
+        server.tiering.as_ref().map(|tiering| tiering.reader.config().list_offsets_timeout)
+    }
+
     /// Checks that the principal may describe `topic`, or has ClusterAction.
     /// [`TopicEpochs::end_offset_for_epoch`] then does the lookups.
     pub fn topic_epochs<'a>(&self, topic: &'a str) -> Result<TopicEpochs<'a>, ErrorCode> {
@@ -68,13 +81,15 @@ impl TopicOffsets<'_> {
     /// Finds an offset in partition `index`. Returns `None` if no record that the consumer may see matches.
     /// `current_leader_epoch` is the epoch that the client believes to be current, or -1.
     ///
-    /// With [`Isolation::Replica`], a follower responds too, and the whole log is searched.
+    /// With [`Isolation::Replica`], a follower responds too, and the whole log is searched. A search that
+    /// needs tiered storage fails at `store_deadline`.
     pub async fn find(
         &self,
         index: i32,
         spec: OffsetQuery,
         current_leader_epoch: LeaderEpoch,
         isolation: Isolation,
+        store_deadline: Instant,
     ) -> Result<Option<TimestampAndOffset>, ErrorCode> {
         let is_for_any_replica = isolation == Isolation::Replica;
         let (partition, leader_epoch) = if is_for_any_replica {
@@ -95,30 +110,29 @@ impl TopicOffsets<'_> {
         } else {
             Err(ErrorCode::OffsetNotAvailable)
         };
-        let searched = partition.clone();
+        let at = |offset: Offset| {
+            let leader_epoch = partition.leader_epoch_at(offset).unwrap_or(LeaderEpoch::NONE);
+            TimestampAndOffset { offset, timestamp: -1, leader_epoch }
+        };
+        let search = |query| search_by_timestamp(partition, self.decompression, query, store_deadline);
         let found = match spec {
             OffsetQuery::Latest => {
                 return caught_up
                     .map(|()| Some(TimestampAndOffset { offset: visible_end, timestamp: -1, leader_epoch }));
             }
-            OffsetQuery::Earliest => {
-                let leader_epoch =
-                    partition.leader_epoch_at(offsets.log_start_offset).unwrap_or(LeaderEpoch::NONE);
-                return Ok(Some(TimestampAndOffset {
-                    offset: offsets.log_start_offset,
-                    timestamp: -1,
-                    leader_epoch,
-                }));
+            OffsetQuery::Earliest => return Ok(Some(at(offsets.log_start_offset))),
+            OffsetQuery::EarliestLocal => return Ok(Some(at(offsets.local_log_start_offset))),
+            OffsetQuery::LatestTiered => partition
+                .tiered_log()
+                .filter(|log| log.end_offset > Offset(0))
+                .map(|log| at(log.end_offset + -1)),
+            OffsetQuery::EarliestPendingUpload => {
+                partition.tiered_log().map(|log| at(log.end_offset.max(offsets.log_start_offset)))
             }
-            OffsetQuery::LatestTiered => return Ok(None),
-            OffsetQuery::MaxTimestamp => {
-                self.decompression.search(move |limit| searched.find_max_timestamp(limit)).await
-            }
-            OffsetQuery::Timestamp(timestamp) => {
-                self.decompression.search(move |limit| searched.find_by_timestamp(timestamp, limit)).await
-            }
+            OffsetQuery::MaxTimestamp => search(TimestampQuery::Largest).await?,
+            OffsetQuery::Timestamp(timestamp) => search(TimestampQuery::AtLeast(timestamp)).await?,
         };
-        let found = found.map_err(|error| log_error_code(&error))?.filter(|found| found.offset < visible_end);
+        let found = found.filter(|found| found.offset < visible_end);
         if found.is_some() { Ok(found) } else { caught_up.map(|()| None) }
     }
 }

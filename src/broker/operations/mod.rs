@@ -58,7 +58,7 @@ pub use self::delegation_tokens::{IssuedToken, NewToken, TokenChange};
 pub use self::fetch::{FetchOutcome, FetchQuery};
 pub use self::group_admin::DescribedConsumerGroup;
 pub use self::group_membership::CoordinatorType;
-pub use self::log_offsets::OffsetQuery;
+pub use self::log_offsets::{OffsetQuery, TopicOffsets};
 pub use self::mutation_quota::OverMutationQuota;
 #[cfg(test)]
 pub use self::produce::ProduceFailure;

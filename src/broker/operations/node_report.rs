@@ -6,7 +6,7 @@ use crate::broker::context::RequestContext;
 use crate::broker::required_acls::INSPECT_CLUSTER;
 use crate::broker::server::BrokerServer;
 use crate::config::{DRAINED_NODES, REASSIGNMENT_RATE, REMOVING_NODES, split_list};
-use crate::membership::{DiskUse, NodeReport, RegisteredBroker, ReportedMove};
+use crate::membership::{DiskUse, NodeReport, RegisteredBroker, ReportedMove, TieringReport};
 use crate::metadata::{ConfigResource, MetadataImage, Release};
 use crate::platform::{blocking, off_workers_if, sys};
 use crate::replication::LocalReplica;
@@ -83,6 +83,15 @@ fn build_report(
         reassignment_rate: settings.get(REASSIGNMENT_RATE).and_then(|rate| rate.parse().ok()),
         hidden_topics,
         moves: with_moves.then(|| list_moves(image)),
+        tiering: match &server.tiering {
+            Some(tiering) => tiering.report(),
+            None => TieringReport {
+                failure: view.tiered_partitions().find(|it| it.config().is_tiered).map(|partition| {
+                    format!("{} is tiered, and remote.log.storage.system.enable is not set", partition.name)
+                }),
+                ..TieringReport::default()
+            },
+        },
     }
 }
 

@@ -7,6 +7,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -16,15 +17,16 @@ use super::manager::ShareManager;
 use super::partition::SharePartition;
 use crate::metadata::ConfigResource;
 use crate::network::rpc;
-use crate::platform::{DISK_RESERVE, Now, Wait};
+use crate::platform::{DISK_RESERVE, Now, Wait, blocking};
 use crate::protocol::{ErrorCode, kafka_name, message};
 use crate::records::{
     BatchBuilder, BatchError, BatchHeader, CompressionLevels, HEADER_LEN, Record, RecordBatch,
     ValidationRules, encode_headers,
 };
+use crate::remote::Miss;
 use crate::replication::{Partition, append_api_error};
 use crate::share::{DeadLetter, DeadLetterCause};
-use crate::storage::{AppendOrigin, LogError, LogResult, ReadLimits, TxnVerification};
+use crate::storage::{AppendOrigin, BatchesRead, LogError, LogResult, ReadLimits, TxnVerification};
 use crate::types::{Isolation, Offset, TopicPartition};
 
 const HEADER_PREFIX: &str = "__dlq.errors.";
@@ -142,9 +144,12 @@ impl ShareManager {
             max_batch_bytes,
         };
         let due: Arc<[DeadLetter]> = due.into();
-        let batch = self.decompression.search(move |limit| template.make_letters(&due, limit)).await;
+        let batch = async {
+            let read = read_due(&share.partition, &due, self.config.remote.list_offsets_timeout).await?;
+            self.decompression.search(move |limit| template.make_letters(&due, &read, limit)).await
+        };
         let LetterBatch { builder, letters, settled } =
-            batch.map_err(|error| format!("the record cannot be read: {error}"))?;
+            batch.await.map_err(|error| format!("the record cannot be read: {error}"))?;
         share.check_is_current().map_err(kafka_name)?;
         if letters > 0 {
             let batch = builder.finish(CompressionLevels::default()).to_bytes();
@@ -234,18 +239,46 @@ impl ShareManager {
     }
 }
 
+/// Reads the first batches that hold records of `due`, from the disk or from tiered storage.
+async fn read_due(
+    source: &Arc<Partition>,
+    due: &[DeadLetter],
+    store_timeout: Duration,
+) -> LogResult<Arc<BatchesRead>> {
+    let limits = ReadLimits { isolation: Isolation::Replica, max_bytes: MAX_READ_BYTES, min_one_batch: true };
+    let deadline = tokio::time::Instant::now() + store_timeout;
+    loop {
+        let offsets = due[0].offset.max(source.offsets()?.log_start_offset)..due[due.len() - 1].offset + 1;
+        let partition = source.clone();
+        let wanted = offsets.clone();
+        match blocking(move || partition.read_batches(wanted, limits, Wait::Allowed)).await {
+            Err(LogError::Tiered) => match source.read_tiered(offsets, limits) {
+                Ok(read) => return Ok(read.into()),
+                Err(Miss::Pending(download)) => {
+                    tokio::time::timeout_at(deadline, download.finished())
+                        .await
+                        .map_err(|_| LogError::Tiered)?;
+                }
+                Err(Miss::Failed(_)) => return Err(LogError::Tiered),
+            },
+            read => return read.map(Arc::new),
+        }
+    }
+}
+
 impl LetterTemplate {
-    /// Makes letters for as many of `due` as one read and one batch allow, and at least for one. A record that
+    /// Makes letters for as many of `due` as `read` and one batch allow, and at least for one. A record that
     /// retention or compaction has removed gets a letter without its content. This blocks on the disk.
-    fn make_letters(&self, due: &[DeadLetter], max_decompressed_bytes: usize) -> LogResult<LetterBatch> {
+    fn make_letters(
+        &self,
+        due: &[DeadLetter],
+        read: &BatchesRead,
+        max_decompressed_bytes: usize,
+    ) -> LogResult<LetterBatch> {
         let mut batch =
             LetterBatch { builder: BatchBuilder::new(BatchHeader::PLAIN), letters: 0, settled: 0 };
-        let from = due[0].offset.max(self.source.offsets()?.log_start_offset);
-        let limits =
-            ReadLimits { isolation: Isolation::Replica, max_bytes: MAX_READ_BYTES, min_one_batch: true };
-        let read = self.source.read_batches(from..due[due.len() - 1].offset + 1, limits, Wait::Allowed)?;
         let unreadable = |why: String| LogError::Damaged { path: self.source.name.to_string().into(), why };
-        let bytes = read.records.map(|records| records.to_vec(Wait::Allowed)).transpose();
+        let bytes = read.records.as_ref().map(|records| records.to_vec(Wait::Allowed)).transpose();
         let mut bytes =
             Bytes::from(bytes.map_err(|error| unreadable(error.to_string()))?.unwrap_or_default());
         let mut rest = due.iter().peekable();

@@ -16,9 +16,10 @@ use super::manager::ShareManager;
 use super::partition::{Attachment, SharePartition};
 use super::session::ShareSession;
 use crate::group::TopicIdPartition;
-use crate::platform::{FileSlice, Signal, Wait, blocking};
+use crate::platform::{FileSlice, Signal, Wait, blocking, spawn};
 use crate::protocol::ErrorCode;
 use crate::records::BatchHeader;
+use crate::remote::Miss;
 use crate::replication::{PartitionView, log_error_code};
 use crate::share::{AcquireMode, AcquiredRange, LogBatch, LogRead};
 use crate::storage::{BatchesRead, LogError, LogResult, ReadLimits};
@@ -234,7 +235,7 @@ impl ShareFetch<'_> {
     /// Reads the batches that the member would get next, and returns them with the offsets that were asked for.
     async fn read_next(
         &self,
-        share: &SharePartition,
+        share: &Arc<SharePartition>,
     ) -> Result<Option<(Range<Offset>, BatchesRead)>, ErrorCode> {
         loop {
             let offsets = share.partition.offsets().map_err(|error| log_error_code(&error))?;
@@ -250,6 +251,9 @@ impl ShareFetch<'_> {
             match read_batches(share, wanted.clone(), limits).await {
                 // Retention has moved the log's start meanwhile.
                 Err(LogError::OutOfRange) => {}
+                Err(LogError::Tiered) => {
+                    return Ok(read_tiered(share, wanted.clone(), limits)?.map(|read| (wanted, read)));
+                }
                 Err(error) => return Err(log_error_code(&error)),
                 // If the leader epoch ended during the read, the replica may have truncated what was read.
                 Ok(read) => return share.check_is_current().map(|()| Some((wanted, read))),
@@ -316,6 +320,30 @@ async fn read_batches(
             blocking(move || partition.read_batches(offsets, limits, Wait::Allowed)).await
         }
         read => read,
+    }
+}
+
+/// Reads batches that have left the disk. If they have not been downloaded yet, returns `None`, and wakes a waiting fetch
+/// when they have.
+fn read_tiered(
+    share: &Arc<SharePartition>,
+    offsets: Range<Offset>,
+    limits: ReadLimits,
+) -> Result<Option<BatchesRead>, ErrorCode> {
+    match share.partition.read_tiered(offsets, limits) {
+        Ok(read) => Ok(Some(read)),
+        Err(Miss::Failed(_)) => Err(ErrorCode::KafkaStorageError),
+        Err(Miss::Pending(download)) => {
+            if !share.awaits_download.swap(true, Ordering::SeqCst) {
+                let share = share.clone();
+                spawn(async move {
+                    download.finished().await;
+                    share.awaits_download.store(false, Ordering::SeqCst);
+                    share.has_records.notify_one();
+                });
+            }
+            Ok(None)
+        }
     }
 }
 

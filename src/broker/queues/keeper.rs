@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::manager::ShareManager;
 use super::partition::SharePartition;
+use crate::broker::tiering::{TimestampQuery, search_by_timestamp};
 use crate::config::ShareOffsetReset;
 use crate::group::{LoadedShareState, ShareStateChange, ShareStateRequest};
 use crate::platform::Now;
@@ -67,13 +68,10 @@ impl ShareManager {
             Some(ShareOffsetReset::ByDuration(age)) => {
                 let since_ms =
                     Now::wall_ms().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX)).max(0);
-                let found = self
-                    .decompression
-                    .search(move |limit| partition.find_by_timestamp(since_ms, limit))
-                    .await;
-                Ok(found
-                    .map_err(|error| log_error_code(&error))?
-                    .map_or(latest, |first| first.offset.min(latest)))
+                let deadline = tokio::time::Instant::now() + self.config.remote.list_offsets_timeout;
+                let query = TimestampQuery::AtLeast(since_ms);
+                let found = search_by_timestamp(&partition, &self.decompression, query, deadline).await?;
+                Ok(found.map_or(latest, |first| first.offset.min(latest)))
             }
             // A new leader's high watermark may lag. The group then starts a little early, and misses nothing.
             Some(ShareOffsetReset::Latest) | None => Ok(latest),

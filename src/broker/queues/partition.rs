@@ -3,6 +3,7 @@
 //! Every change to the window goes through [`SharePartition::with_window`], which wakes whoever must act on it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
@@ -24,6 +25,8 @@ pub(in crate::broker) struct SharePartition {
     pub leader_epoch: LeaderEpoch,
     /// Where the group's fetches wait. One is woken when there may be records, and wakes the next if it leaves some.
     pub(super) has_records: Arc<Notify>,
+    /// Whether a task waits for a download from tiered storage, to notify `has_records` afterwards.
+    pub awaits_download: AtomicBool,
     /// These three wake the parts of the share-partition's task.
     pub(super) has_changes: Notify,
     pub(super) has_new_deadline: Notify,
@@ -93,6 +96,7 @@ impl SharePartition {
             partition,
             leader_epoch,
             has_records,
+            awaits_download: AtomicBool::new(false),
             has_changes: Notify::new(),
             has_new_deadline: Notify::new(),
             has_dead_letters: Notify::new(),

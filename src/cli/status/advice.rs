@@ -16,6 +16,7 @@ pub(super) fn advice(status: &ClusterStatus) -> Vec<Finding> {
         moves_in_progress(status),
         unreplicated_topics(status),
         upgrade(status),
+        super::tiering::sharing_advice(status),
     ];
     let mut findings: Vec<Finding> = candidates.into_iter().flatten().collect();
     put_controller_first(status, &mut findings);

@@ -49,7 +49,8 @@ pub(super) fn problems(status: &ClusterStatus) -> Vec<Finding> {
     let mut findings = Vec::from_iter(quorum_problem(status));
     for (id, node) in &status.nodes {
         let of_node = availability_problem(status, *id, node).into_iter().chain(disk_problems(*id, node));
-        let of_node = of_node.chain(maintenance_problem(*id, node));
+        let tiering = node.report.iter().flat_map(|report| super::tiering::problems(*id, &report.tiering));
+        let of_node = of_node.chain(tiering).chain(maintenance_problem(*id, node));
         findings.extend(of_node.map(|finding| Finding { node: Some(*id), ..finding }));
     }
     findings.extend(partition_problems(status));

@@ -14,6 +14,7 @@ mod quorum;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod tiering;
 
 use serde_json::{Value, json};
 

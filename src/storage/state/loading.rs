@@ -94,7 +94,9 @@ impl LogState {
         self.offsets.load_log_start_offset(log_start_offset);
         self.raise_high_watermark(high_watermark);
         self.offsets.debug_assert_ordered();
-        self.epochs.truncate_from_start(log_start_offset);
+        if !self.config.is_tiered {
+            self.epochs.truncate_from_start(log_start_offset);
+        }
         // Neither an import nor a process that was killed has necessarily synced its segments' file names.
         self.segments.mark_directory_dirty();
         self.status.open();

@@ -16,6 +16,7 @@ mod offsets;
 mod segments;
 mod status;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use offsets::LogOffsets;
@@ -30,6 +31,7 @@ use super::leader_epochs::LeaderEpochCache;
 use super::partition_dir::PartitionDir;
 use super::producer_state::{AppendOrigin, BatchMetadata, ProducerError, ProducerStateManager};
 use super::segment::{Segment, SegmentAge};
+use super::tiering::LogHistory;
 use crate::config::TopicConfig;
 use crate::platform::Limit;
 use crate::records::{BatchHeader, EndTxnMarker};
@@ -48,6 +50,8 @@ pub(super) struct LogState {
     producers: ProducerStateManager,
     /// This log's share of the broker-wide `max.producer.ids`.
     producer_limit: Limit,
+    /// The offsets that the metadata shows in tiered storage, which may be none. `None` unless the log is tiered.
+    tiered: Option<Range<Offset>>,
 }
 
 impl LogState {
@@ -63,6 +67,7 @@ impl LogState {
             epochs: LeaderEpochCache::default(),
             producers: ProducerStateManager::default(),
             producer_limit: dir.store.producer_limit.clone(),
+            tiered: None,
         }
     }
 
@@ -153,7 +158,34 @@ impl LogState {
 
     /// All of the log's offsets, including the last stable offset, which the open transactions decide.
     pub fn log_offsets(&self) -> LogOffsets {
-        self.offsets.snapshot(self.producers.first_unstable_offset())
+        self.offsets.snapshot(self.producers.first_unstable_offset(), self.start_of_both_tiers())
+    }
+
+    pub fn tiered(&self) -> Option<&Range<Offset>> {
+        self.tiered.as_ref()
+    }
+
+    pub fn set_tiered(&mut self, tiered: Option<Range<Offset>>) {
+        self.tiered = tiered;
+        self.forget_old_epochs();
+    }
+
+    /// Drops the leader epochs below the log start offset. A tiered log goes by the metadata alone, because a
+    /// follower can hear of its leader's local log start offset before it hears of the upload behind that.
+    fn forget_old_epochs(&mut self) {
+        let start = self.tiered.as_ref().map_or(self.log_start_offset(), |tiered| tiered.start);
+        self.epochs.truncate_from_start(start.min(self.high_watermark()));
+    }
+
+    /// The log start offset that clients see.
+    pub fn start_of_both_tiers(&self) -> Offset {
+        match &self.tiered {
+            None => self.log_start_offset(),
+            Some(tiered) if tiered.is_empty() => {
+                tiered.start.min(self.high_watermark()).max(self.log_start_offset())
+            }
+            Some(tiered) => tiered.start.min(self.high_watermark()),
+        }
     }
 
     /// The log end offset, with the place in the active segment at which the next batch will be written.
@@ -213,12 +245,10 @@ impl LogState {
         has_risen
     }
 
-    /// Raises the log start offset to `offset`, which must not exceed the high watermark. Returns the log
-    /// start offset, which may have been higher already.
-    pub fn raise_log_start_offset(&mut self, offset: Offset) -> Offset {
-        let log_start_offset = self.offsets.raise_log_start_offset(offset);
-        self.epochs.truncate_from_start(log_start_offset);
-        log_start_offset
+    /// Raises the log start offset to `offset`, which must not exceed the high watermark.
+    pub fn raise_log_start_offset(&mut self, offset: Offset) {
+        self.offsets.raise_log_start_offset(offset);
+        self.forget_old_epochs();
     }
 
     /// Decides whether a batch that has a producer id may be appended. If the batch is a retry, returns the
@@ -323,16 +353,21 @@ impl LogState {
         self.segments.truncate_to(kept)
     }
 
-    /// Makes this the state of a blank log that starts at `start_offset` and has the same writer. Returns the
-    /// old state, whose files the caller must remove.
-    pub fn reset_to(&mut self, dir: &PartitionDir, start_offset: Offset) -> Self {
+    /// Makes this the state of a blank log that starts at `start_offset`, after `history`, and has the same writer.
+    /// Returns the old state, whose files the caller must remove.
+    pub fn reset_to(&mut self, dir: &PartitionDir, start_offset: Offset, history: LogHistory) -> Self {
         debug_assert!(self.status.is_follower(), "only a follower may discard its log");
         let blank = Self {
             status: LogStatus::blank(self.status.writer()),
             offsets: self.offsets.after_reset_to(start_offset),
+            tiered: self.tiered.clone(),
+            epochs: history.epochs,
+            producers: history.producers,
             ..Self::blank(dir, self.config.clone(), start_offset)
         };
-        std::mem::replace(self, blank)
+        let old = std::mem::replace(self, blank);
+        self.update_producer_limit();
+        old
     }
 
     /// Updates the leader epoch cache, the producer state and the transaction index for the batch that the

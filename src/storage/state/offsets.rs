@@ -2,6 +2,9 @@
 //!
 //! Once a log is loaded, log start offset <= high watermark <= log end offset, and the synced offset does not
 //! exceed the log end offset. Only a truncation or a reset lowers any of them.
+//!
+//! The log start offset in this file, and in a checkpoint, is that of the records on the disk. [`LogOffsets`] also
+//! gives the one that clients see, which in a tiered topic comes from the metadata.
 
 use crate::records::BatchHeader;
 use crate::types::{Isolation, Offset};
@@ -40,6 +43,8 @@ pub(in crate::storage) struct LogPosition {
 pub struct LogOffsets {
     /// The first offset that can be fetched.
     pub log_start_offset: Offset,
+    /// The first offset that this replica's disk serves. It is above `log_start_offset` only in a tiered topic.
+    pub local_log_start_offset: Offset,
     /// Every transaction that has records below this offset has a committed marker.
     pub last_stable_offset: Offset,
     /// The records below this offset are committed.
@@ -115,11 +120,18 @@ impl OffsetTracker {
     }
 
     /// All the offsets. `first_unstable_offset` is where the oldest undecided transaction starts, if any.
-    pub(super) fn snapshot(&self, first_unstable_offset: Option<Offset>) -> LogOffsets {
+    /// `log_start_offset` is that of both tiers together.
+    pub(super) fn snapshot(
+        &self,
+        first_unstable_offset: Option<Offset>,
+        log_start_offset: Offset,
+    ) -> LogOffsets {
         let unstable = first_unstable_offset.unwrap_or(self.high_watermark);
+        let local_log_start_offset = self.log_start_offset.max(log_start_offset);
         LogOffsets {
-            log_start_offset: self.log_start_offset,
-            last_stable_offset: unstable.max(self.log_start_offset).min(self.high_watermark),
+            log_start_offset,
+            local_log_start_offset,
+            last_stable_offset: unstable.max(local_log_start_offset).min(self.high_watermark),
             high_watermark: self.high_watermark,
             synced_offset: self.synced.offset,
             log_end_offset: self.log_end_offset,
@@ -159,11 +171,9 @@ impl OffsetTracker {
         rises
     }
 
-    /// Returns the log start offset, which may have been above `offset` already.
-    pub(super) fn raise_log_start_offset(&mut self, offset: Offset) -> Offset {
+    pub(super) fn raise_log_start_offset(&mut self, offset: Offset) {
         self.log_start_offset = self.log_start_offset.max(offset);
         self.debug_assert_ordered();
-        self.log_start_offset
     }
 
     /// Moves the log end offset past a batch that was appended there.

@@ -1,0 +1,212 @@
+//! Looks at every tiered replica at each interval. A round deletes uploaded segments from the disk, closes quiet
+//! segments, applies the retention that needs no store, and starts a [`Copier`] for each partition that needs one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Tiering;
+use super::copier::Copier;
+use super::plan::{Circumstances, Plan};
+use crate::controller::{TieredLogChange, TieredLogEdit};
+use crate::metadata::TieredLog;
+use crate::platform::{Now, blocking, spawn, sys};
+use crate::replication::{Partition, PartitionView};
+use crate::storage::{LogError, LogResult};
+use crate::types::{Id, LeaderEpoch, Offset};
+
+/// After each sweep, the wait for the next grows by this factor, up to this many intervals. The early sweeps find what
+/// a replaced leader has written late. The longest wait is a day by default.
+const SWEEP_BACKOFF_FACTOR: u32 = 8;
+const MAX_SWEEP_INTERVALS: u32 = 2880;
+
+/// What a leader remembers of one partition from round to round.
+#[derive(Debug, Clone)]
+pub(super) struct Progress {
+    leader_epoch: LeaderEpoch,
+    pub is_tiered: bool,
+    /// Whether a copier runs, which may be one of an earlier leader epoch.
+    pub is_busy: bool,
+    /// The base offset of the active segment, and since when it has had records that are not uploaded.
+    active_since: Option<(Offset, Instant)>,
+    /// An offset up to which uploads were due, and since when. It stays until the uploads have reached that offset.
+    due_since: Option<(Offset, Instant)>,
+    pub lag_bytes: u64,
+    sweep_at: Instant,
+    intervals_to_next_sweep: u32,
+    /// The owners that could be deleted from at the last sweep.
+    swept_owners: Vec<Id>,
+}
+
+impl Progress {
+    fn new(leader_epoch: LeaderEpoch, is_busy: bool) -> Self {
+        Self {
+            leader_epoch,
+            is_tiered: false,
+            is_busy,
+            active_since: None,
+            due_since: None,
+            lag_bytes: 0,
+            sweep_at: Instant::now(),
+            intervals_to_next_sweep: 1,
+            swept_owners: Vec::new(),
+        }
+    }
+
+    /// How long the oldest segment that is due has waited for its upload.
+    pub fn waited(&self) -> Duration {
+        self.due_since.map_or(Duration::ZERO, |(_, since)| since.elapsed())
+    }
+
+    /// Notes that objects may have been left behind.
+    pub fn sweep_soon(&mut self) {
+        self.sweep_at = Instant::now();
+        self.intervals_to_next_sweep = 1;
+    }
+
+    /// Returns whether a sweep is due, and if so schedules the next.
+    fn begin_sweep(&mut self, deletable: &[Id], interval: Duration) -> bool {
+        if self.swept_owners != deletable {
+            self.swept_owners = deletable.to_vec();
+            self.sweep_soon();
+        }
+        let is_due = Instant::now() >= self.sweep_at;
+        if is_due {
+            self.intervals_to_next_sweep =
+                (self.intervals_to_next_sweep * SWEEP_BACKOFF_FACTOR).min(MAX_SWEEP_INTERVALS);
+            self.sweep_at = Instant::now() + interval * self.intervals_to_next_sweep;
+        }
+        is_due
+    }
+
+    /// Takes over what `plan` shows. Returns how long the active segment has had records.
+    pub fn note(&mut self, plan: &Plan, log: &TieredLog) -> Duration {
+        let now = Instant::now();
+        self.lag_bytes = plan.untiered.closed_bytes;
+        self.due_since.take_if(|(offset, _)| *offset <= log.next_offset() || plan.due_until.is_none());
+        self.due_since = self.due_since.or(plan.due_until.map(|offset| (offset, now)));
+        let base_offset = plan.untiered.active_base_offset;
+        self.active_since.take_if(|(offset, _)| *offset != base_offset);
+        self.active_since =
+            self.active_since.or(Some((base_offset, now))).filter(|_| plan.untiered.active_bytes > 0);
+        self.active_since.map_or(Duration::ZERO, |(_, since)| now - since)
+    }
+}
+
+impl Tiering {
+    /// Runs a round at each interval, and whenever the access to the store changes.
+    pub(super) async fn run_rounds(self: Arc<Self>) {
+        let mut access = self.access.subscribe();
+        loop {
+            let _ = tokio::time::timeout(self.interval(), access.changed()).await;
+            let tiering = self.clone();
+            blocking(move || tiering.run_round()).await;
+        }
+    }
+
+    /// Blocks on the disk.
+    fn run_round(self: &Arc<Self>) {
+        let view = self.metadata_cache.view();
+        self.partitions.lock().retain(|(topic_id, index), progress| {
+            progress.is_busy || view.leader_partition_by_id(*topic_id, *index).is_ok()
+        });
+        for partition in view.tiered_partitions() {
+            match self.visit(&view, partition) {
+                Ok(()) | Err(LogError::Closed | LogError::Offline | LogError::Replaced) => {}
+                Err(error) => tracing::error!("cannot apply retention to {}: {error}", partition.name),
+            }
+        }
+        if self.reader.free_idle() {
+            sys::return_free_memory();
+        }
+    }
+
+    fn visit(self: &Arc<Self>, view: &PartitionView, partition: &Arc<Partition>) -> LogResult<()> {
+        let tiered = partition.tiered_log();
+        if tiered.is_some() {
+            partition.apply_retention(Now::wall_ms())?;
+        }
+        let Ok(leader_epoch) = partition.leader_epoch() else { return Ok(()) };
+        let key = (partition.topic_id, partition.name.partition);
+        let plan = tiered.as_ref().map(|log| Plan::make(partition, log, self.circumstances())).transpose()?;
+
+        let mut partitions = self.partitions.lock();
+        let progress = partitions.entry(key).or_insert_with(|| Progress::new(leader_epoch, false));
+        if progress.leader_epoch != leader_epoch || progress.is_tiered != tiered.is_some() {
+            *progress =
+                Progress { is_tiered: tiered.is_some(), ..Progress::new(leader_epoch, progress.is_busy) };
+        }
+        let active_for = plan.as_ref().zip(tiered.as_ref()).map(|(plan, log)| progress.note(plan, log));
+        if let Some(access) = self.access().filter(|_| !progress.is_busy) {
+            // A partition that has never been written has no objects, and is not worth a request.
+            let may_have_objects = view.image.tiered_logs.contains_key(&key) || partition.size_bytes() > 0;
+            let sweeps = may_have_objects && progress.begin_sweep(&access.deletable, self.interval());
+            if let Some(copier) = (sweeps || plan.as_ref().is_some_and(Plan::needs_store))
+                .then(|| Copier::new(self, view, partition, leader_epoch))
+                .flatten()
+            {
+                progress.is_busy = true;
+                spawn(copier.run(sweeps));
+            }
+        }
+        drop(partitions);
+
+        if let (Some(plan), Some(log), Some(active_for)) = (plan, tiered, active_for) {
+            self.roll_if_due(partition, &plan, active_for)?;
+            self.expire_without_store(partition, leader_epoch, &plan, &log)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn circumstances(&self) -> Circumstances {
+        Circumstances {
+            now_ms: Now::wall_ms(),
+            applies_retention: self.started_at.elapsed() >= self.config.broker.retention_check_interval,
+            is_disk_full: self.disk_gate.is_full(),
+        }
+    }
+
+    /// Closes the active segment if its records have waited long enough, or should leave the disk.
+    fn roll_if_due(&self, partition: &Partition, plan: &Plan, active_for: Duration) -> LogResult<()> {
+        let config = partition.config();
+        // While older segments wait for their upload, one more would gain nothing.
+        if plan.untiered.active_bytes == 0 || config.is_copy_disabled || plan.due_until.is_some() {
+            return Ok(());
+        }
+        let kept_from = partition.retained_from(
+            config.time_limits().local,
+            config.byte_limits().local,
+            Now::wall_ms(),
+        )?;
+        let is_due = active_for >= self.config.remote.upload_delay
+            || kept_from > plan.untiered.active_base_offset
+            || self.disk_gate.is_full();
+        if is_due { partition.roll_segment(plan.untiered.active_base_offset) } else { Ok(()) }
+    }
+
+    /// Raises the log start offset if retention reaches into the disk's segments, and so takes everything in the store
+    /// with it. That frees the disk also while the store is down.
+    fn expire_without_store(
+        &self,
+        partition: &Partition,
+        leader_epoch: LeaderEpoch,
+        plan: &Plan,
+        log: &TieredLog,
+    ) -> LogResult<()> {
+        let is_store_expired = log.first_and_all().is_none_or(|(_, all)| plan.retention.is_too_old(&all));
+        let retention_ms = if is_store_expired { plan.retention.ms } else { -1 };
+        let kept_from = partition.retained_from(retention_ms, plan.retention.bytes, Now::wall_ms())?;
+        if kept_from > plan.offsets.local_log_start_offset.max(log.end_offset) && !plan.has_gap {
+            let edit = TieredLogEdit::RaiseStart(kept_from);
+            let change = TieredLogChange {
+                partition: (partition.topic_id, partition.name.partition),
+                leader_epoch,
+                edit,
+            };
+            // If the queue is full, the next round tries again.
+            let _ = self.changes.try_send((change, None));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,213 @@
+//! S3 and directories as stores, through the `object_store` crate.
+
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::path::{Path as FilePath, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{Error, GetOptions, ObjectStore, ObjectStoreExt, RetryConfig, StaticCredentialProvider};
+
+use super::http::Connector;
+use super::store::{Backend, Listing, StoreError, StoreResult};
+use crate::config::RemoteConfig;
+use crate::platform::blocking;
+
+/// Every caller tries again later by itself, so a request need only get past a single bad response.
+const MAX_RETRIES: usize = 3;
+/// In a directory, an unfinished object that is this old has been left by a killed process.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+const MAX_ERROR_CHARS: usize = 600;
+
+#[derive(Debug)]
+struct CrateBackend {
+    objects: Box<dyn ObjectStore>,
+    /// What every key begins with.
+    prefix: Path,
+    /// The root of a store that is a directory.
+    directory: Option<PathBuf>,
+}
+
+pub(super) fn open(url: &str, config: &RemoteConfig) -> Result<Arc<dyn Backend>, String> {
+    let backend = match url.split_once("://") {
+        Some(("s3", place)) => open_bucket(place, config),
+        Some(("file", path)) if path.starts_with('/') => open_directory(path.as_ref()),
+        _ => Err("a store is named as s3://bucket/prefix or file:///path".into()),
+    };
+    Ok(Arc::new(backend.map_err(|why| format!("cannot use the store {url:?}: {why}"))?))
+}
+
+fn open_directory(path: &FilePath) -> Result<CrateBackend, String> {
+    std::fs::create_dir_all(path).map_err(|error| error.to_string())?;
+    let files = LocalFileSystem::new_with_prefix(path).map_err(|error| error.to_string())?;
+    let objects = Box::new(files.with_fsync(true).with_automatic_cleanup(true));
+    Ok(CrateBackend { objects, prefix: Path::default(), directory: Some(path.into()) })
+}
+
+fn open_bucket(place: &str, config: &RemoteConfig) -> Result<CrateBackend, String> {
+    let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+    if bucket.is_empty() || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
+        return Err("a bucket's name has only letters, digits and `-._`".into());
+    }
+    let prefix = Path::parse(prefix).map_err(|_| "the prefix has an empty part, or `.` or `..` as one")?;
+    let retry =
+        RetryConfig { max_retries: MAX_RETRIES, retry_timeout: config.request_timeout, ..Default::default() };
+    let mut builder = AmazonS3Builder::from_env()
+        .with_bucket_name(bucket)
+        .with_http_connector(Connector::new(config)?)
+        .with_retry(retry)
+        // The signature then covers each body's SHA-256, so the store refuses an object that was changed on its way.
+        .with_unsigned_payload(false);
+    if let Some(endpoint) = &config.endpoint {
+        builder = builder.with_config(AmazonS3ConfigKey::S3Endpoint, endpoint);
+    }
+    if let Some(region) = &config.region {
+        builder = builder.with_region(region);
+    }
+    check_endpoint(&builder)?;
+    let objects = with_credentials(builder, config)?.build().map_err(|error| error.to_string())?;
+    Ok(CrateBackend { objects: Box::new(objects), prefix, directory: None })
+}
+
+/// The crate panics on an endpoint or a region that it cannot put into a request.
+fn check_endpoint(builder: &AmazonS3Builder) -> Result<(), String> {
+    let get = |key| builder.get_config_value(&key);
+    let is_plain =
+        |text: &str, others: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c));
+    if get(AmazonS3ConfigKey::Region).is_some_and(|region| region.is_empty() || !is_plain(&region, "-_.")) {
+        return Err("the region must be a name such as eu-west-1".into());
+    }
+    let is_url = |endpoint: &String| {
+        let has_scheme = endpoint.starts_with("http://") || endpoint.starts_with("https://");
+        has_scheme && is_plain(endpoint, "-_.:/[]") && object_store::signer::Url::parse(endpoint).is_ok()
+    };
+    match get(AmazonS3ConfigKey::S3Endpoint).or_else(|| get(AmazonS3ConfigKey::Endpoint)).iter().all(is_url) {
+        true => Ok(()),
+        false => Err("the endpoint must be a URL such as https://s3.example.com:9000".into()),
+    }
+}
+
+/// Left without keys, the crate would ask a metadata service for them. That must be the operator's choice.
+fn with_credentials(builder: AmazonS3Builder, config: &RemoteConfig) -> Result<AmazonS3Builder, String> {
+    let get = |key| builder.get_config_value(&key).filter(|value| !value.is_empty());
+    let credential = match (&config.access_key_id, &config.secret_access_key) {
+        (Some(id), Some(secret)) => {
+            Some(AwsCredential { key_id: id.0.clone(), secret_key: secret.0.clone(), token: None })
+        }
+        (None, None) => get(AmazonS3ConfigKey::AccessKeyId).zip(get(AmazonS3ConfigKey::SecretAccessKey)).map(
+            |(key_id, secret_key)| AwsCredential { key_id, secret_key, token: get(AmazonS3ConfigKey::Token) },
+        ),
+        _ => return Err("set both remote.storage.access.key.id and remote.storage.secret.access.key".into()),
+    };
+    let has_web_identity =
+        get(AmazonS3ConfigKey::WebIdentityTokenFile).and(get(AmazonS3ConfigKey::RoleArn)).is_some();
+    match credential {
+        Some(it) if !it.token.iter().chain([&it.key_id]).all(|text| text.chars().all(|c| c.is_ascii_graphic())) => {
+            Err("the access key id or the session token has a space or a control character".into())
+        }
+        Some(credential) => Ok(builder.with_credentials(Arc::new(StaticCredentialProvider::new(credential)))),
+        None if has_web_identity || config.uses_instance_credentials => Ok(builder),
+        None => Err("it has no keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or to ask the cloud's metadata \
+                     service for keys, give a broker remote.storage.instance.credentials.enable=true and a command \
+                     --instance-credentials"
+            .into()),
+    }
+}
+
+impl CrateBackend {
+    fn path(&self, key: &str) -> Path {
+        self.prefix.parts().chain(Path::from(key).parts()).collect()
+    }
+
+    async fn delete_all(&self, paths: BoxStream<'static, Result<Path, Error>>) -> StoreResult<()> {
+        let mut deleted = self.objects.delete_stream(paths);
+        while let Some(result) = deleted.next().await {
+            match result {
+                Ok(_) | Err(Error::NotFound { .. }) => {}
+                Err(error) => return Err(unavailable(error)),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Backend for CrateBackend {
+    fn put(&self, key: String, bytes: Bytes) -> BoxFuture<'_, StoreResult<()>> {
+        async move { self.objects.put(&self.path(&key), bytes.into()).await.map(drop).map_err(unavailable) }
+            .boxed()
+    }
+
+    fn get(&self, key: String, range: Option<Range<u64>>) -> BoxFuture<'_, StoreResult<Bytes>> {
+        Box::pin(async move {
+            let options = GetOptions { range: range.map(Into::into), ..GetOptions::default() };
+            match self.objects.get_opts(&self.path(&key), options).await {
+                Err(Error::NotFound { .. }) => Err(StoreError::Missing(key)),
+                found => found.map_err(unavailable)?.bytes().await.map_err(unavailable),
+            }
+        })
+    }
+
+    fn list(&self, dir: String) -> BoxFuture<'_, StoreResult<Listing>> {
+        Box::pin(async move {
+            if let Some(path) = self.directory.as_ref().map(|root| root.join(&dir)) {
+                blocking(move || remove_abandoned_files(&path)).await;
+            }
+            let listed =
+                self.objects.list_with_delimiter(Some(&self.path(&dir))).await.map_err(unavailable)?;
+            let name = |path: &Path| path.filename().unwrap_or_default().to_owned();
+            Ok(Listing {
+                objects: listed.objects.iter().map(|object| (name(&object.location), object.size)).collect(),
+                dirs: listed.common_prefixes.iter().map(name).collect(),
+            })
+        })
+    }
+
+    fn delete(&self, keys: Vec<String>) -> BoxFuture<'_, StoreResult<()>> {
+        let paths: Vec<_> = keys.iter().map(|key| Ok(self.path(key))).collect();
+        self.delete_all(stream::iter(paths).boxed()).boxed()
+    }
+
+    fn delete_dir(&self, dir: String) -> BoxFuture<'_, StoreResult<()>> {
+        match self.directory.as_ref().map(|root| root.join(&dir)) {
+            // This also removes unfinished objects, which the crate does not list.
+            Some(path) => Box::pin(blocking(move || match std::fs::remove_dir_all(&path) {
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    Err(StoreError::Unavailable(format!("{}: {error}", path.display())))
+                }
+                _ => Ok(()),
+            })),
+            None => {
+                let listed = self.objects.list(Some(&self.path(&dir)));
+                self.delete_all(listed.map_ok(|object| object.location).boxed()).boxed()
+            }
+        }
+    }
+}
+
+/// The crate writes an object under a name that ends in `#` and a number, and then renames it.
+fn remove_abandoned_files(dir: &FilePath) {
+    for entry in std::fs::read_dir(dir).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let is_unfinished =
+            name.to_string_lossy().rsplit_once('#').is_some_and(|(_, n)| n.parse::<u64>().is_ok());
+        let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+        if is_unfinished && age() > Some(ABANDONED_AFTER) {
+            // The next listing tries again.
+            drop(std::fs::remove_file(entry.path()));
+        }
+    }
+}
+
+/// The error may quote a response of any length, which must not break a line of the log.
+fn unavailable(error: Error) -> StoreError {
+    let text = error.to_string();
+    let printable = text.chars().map(|c| if c.is_control() { ' ' } else { c });
+    StoreError::Unavailable(printable.take(MAX_ERROR_CHARS).collect())
+}
