@@ -26,6 +26,7 @@ from harness.suites import (
     security,
     stand_ins,
     streams,
+    tiering,
     tools,
     transactions,
 )
@@ -57,6 +58,7 @@ SUITES: dict[str, Suite] = {
     "faults": _fixed(faults.checks),
     "disks": _fixed(disks.checks),
     "integrity": _fixed(integrity.checks),
+    "tiering": _fixed(tiering.checks),
     "overload": _fixed(overload.checks),
     "costs": costs.select_in_ci,
     "container": _fixed(container.checks),
