@@ -99,7 +99,7 @@ def _check(sites: Sites, settings: Settings, status: int) -> str:
 
 def _expect_state(site: Site, is_up: bool) -> None:
     [node] = site.nodes
-    expect_soon(lambda: metric_values(node, "ottla_remote_store_up"), [int(is_up)], "the metric")
+    expect_soon(lambda: metric_values(node, "ottla_remote_store_up"), [float(is_up)], "the metric")
     expect_soon(lambda: "remote_store_failing" in site.findings(), not is_up, "the check's finding")
     _without_secrets(node.process, site.store.keys.secret)
 

@@ -7,6 +7,7 @@ from harness.suites.disks.client import Client, Place, retrying
 from harness.suites.tiering.ledger import Ledger
 from harness.suites.tiering.proxy import HEALTHY, Conditions
 from harness.suites.tiering.site import Offset, Site, first_local_offset, metric_values, with_store
+from harness.suites.tiering.store import expect_none_soon
 
 
 def of_the_store(conditions: Conditions, context: Context) -> None:
@@ -46,7 +47,7 @@ def of_the_store(conditions: Conditions, context: Context) -> None:
 
 def _expect_reported(site: Site, place: Place) -> None:
     leader = site.leader(place)
-    expect_soon(lambda: metric_values(leader, "ottla_remote_store_up"), [0], "the store's metric")
+    expect_soon(lambda: metric_values(leader, "ottla_remote_store_up"), [0.0], "the store's metric")
     expect_soon(lambda: site.metric("ottla_remote_copy_lag_bytes") > 0, True, "a lag in bytes")
     expect_soon(lambda: site.metric("ottla_remote_copy_lag_seconds") > 0, True, "a lag in seconds")
     expect_soon(lambda: "remote_store_failing" in site.findings(), True, "the check's finding")
@@ -68,8 +69,8 @@ def _expect_recovery(site: Site, place: Place, tiered_end: int) -> None:
     def laggards() -> list[int]:
         return [node.id for node in site.nodes if first_local_offset(node, place) <= tiered_end]
 
-    expect_soon(laggards, [], "every replica to delete what has been uploaded")
-    expect_soon(lambda: site.metric("ottla_remote_store_up"), 3, "the nodes that reach the store")
-    expect_soon(lambda: site.metric("ottla_remote_copy_lag_bytes"), 0, "the lag")
-    expect_soon(site.findings, [], "the check's findings")
+    expect_none_soon(laggards, "every replica to delete what has been uploaded")
+    expect_soon(lambda: site.metric("ottla_remote_store_up"), 3.0, "the nodes that reach the store")
+    expect_soon(lambda: site.metric("ottla_remote_copy_lag_bytes"), 0.0, "the lag")
+    expect_none_soon(site.findings, "the check's findings to end")
     site.store.expect_tidy(site.ranges([place]))

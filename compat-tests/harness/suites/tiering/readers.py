@@ -10,6 +10,7 @@ from harness.suites.queues.site import SHARE_SETTINGS
 from harness.suites.tiering.ledger import COMMITTED, RECORD_BYTES, UNCOMMITTED, Ledger
 from harness.suites.tiering.proxy import Conditions
 from harness.suites.tiering.site import Offset, Site, Sites, with_store
+from harness.suites.tiering.store import expect_none_soon
 from harness.toolchain import call
 
 OFFSET_OUT_OF_RANGE = 1
@@ -103,7 +104,7 @@ def retention(context: Context) -> None:
 
         site.ottla.run("topic", "alter", "events", "--config", "retention.ms=1")
         _await_log_start(site, place, len(records))
-        expect_soon(lambda: site.store.pieces("events"), [], "the expired segments to be deleted")
+        expect_none_soon(lambda: site.store.pieces("events"), "the expired segments to be deleted")
 
 
 def quiet_partition(context: Context) -> None:

@@ -36,7 +36,9 @@ class Seaweed:
     """Starts the server on the new directory `data`, and waits until its bucket takes writes."""
 
     def __init__(self, processes: Processes, data: Path) -> None:
-        self.port = free_port()
+        servers = ("master", "volume", "filer", "s3")
+        self._ports = {f"{s}.{p}": free_port() for s in servers for p in ("port", "port.grpc")}
+        self.port = self._ports["s3.port"]
         self.keys = Keys("ottla", secrets.token_hex(16))
         """They give no right to create a bucket. For an administrator, SeaweedFS would create a
         missing bucket at the first write, which S3 does not."""
@@ -44,7 +46,9 @@ class Seaweed:
         self._administrator = Keys("administrator", secrets.token_hex(16))
         data.mkdir(parents=True)
         command = [*clean_environment(), str(program()), "server", *self._flags(data)]
-        self.process = processes.start("seaweedfs", command)
+        # By default a bucket gets seven volumes, and writes stall for 15 s before the second.
+        one_volume = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        self.process = processes.start("seaweedfs", command, one_volume)
         wait_while_running([self.process], self._takes_writes, "SeaweedFS to start")
 
     def stop(self) -> None:
@@ -60,17 +64,13 @@ class Seaweed:
             _identity(self.keys, "Read", "Write", "List"),
         ]
         (data / "s3.json").write_text(json.dumps({"identities": identities}))
-        servers = ("master", "volume", "filer", "s3")
-        self._ports = {f"{s}.{p}": free_port() for s in servers for p in ("port", "port.grpc")}
-        self._ports["s3.port"] = self.port
         return [
             f"-dir={data}",
             "-ip=127.0.0.1",
             "-ip.bind=127.0.0.1",
             *(f"-{name}={port}" for name, port in self._ports.items()),
             "-master.telemetry=false",
-            "-master.volumeSizeLimitMB=1024",
-            "-volume.max=64",
+            "-volume.max=8",
             "-volume.minFreeSpace=200MiB",
             "-s3",
             f"-s3.config={data / 's3.json'}",

@@ -8,6 +8,7 @@ from harness.suites.commands.program import expect_soon
 from harness.suites.tiering.ledger import Ledger
 from harness.suites.tiering.restore import await_description
 from harness.suites.tiering.site import Site, Sites, with_store
+from harness.suites.tiering.store import expect_none_soon
 
 MakeCopy = Callable[[Sites, Site, Site], None]
 """Fills the data directory of the last cluster from the one before it, which is running."""
@@ -82,7 +83,7 @@ def related(make_copy: MakeCopy, survivor_name: str, context: Context) -> None:
         expect("--force" in refusal, f"the refusal does not name --force: {refusal}")
         sites.ottla.run(*forget, "--force")
         _await_sharing(survivor, False)
-        expect_soon(lambda: store.keys_of("spare"), set(), "the objects that neither needs")
+        expect_none_soon(lambda: store.keys_of("spare"), "the objects that neither needs to go")
         survivor.restart()
         ledger.audit(survivor)
         survivor.ottla.run("topic", "delete", "events")
@@ -112,11 +113,11 @@ def _let_sweep(site: Site) -> None:
     site.restart()
     _tiered_topic(site, "canary")
     site.ottla.run("topic", "delete", "canary")
-    expect_soon(lambda: site.store.keys_of("canary"), set(), "the objects of a deleted topic")
+    expect_none_soon(lambda: site.store.keys_of("canary"), "the objects of a deleted topic to go")
 
 
 def _await_sharing(site: Site, is_shared: bool) -> None:
-    expect_soon(lambda: site.metric("ottla_remote_store_shared"), int(is_shared), "the metric")
+    expect_soon(lambda: site.metric("ottla_remote_store_shared"), float(is_shared), "the metric")
     expect_soon(lambda: "remote_store_shared" in site.findings(), is_shared, "the check's finding")
 
 

@@ -3,7 +3,7 @@
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from harness.broker import Settings
@@ -41,6 +41,12 @@ def is_piece(key: str) -> bool:
 
 def is_description(key: str) -> bool:
     return _DESCRIPTION.fullmatch(key) is not None
+
+
+def expect_none_soon(look: Callable[[], Iterable[object]], what: str) -> None:
+    """Polls `look` until it finds nothing. A failure shows the first of what it found last."""
+    nothing: list[object] = []
+    expect_soon(lambda: list(look())[:10], nothing, what)
 
 
 class Store:
@@ -107,7 +113,7 @@ class Store:
         `partitions` is keyed by names such as events-0. With none, the store must hold only the
         description of one cluster.
         """
-        expect_soon(lambda: list(self._untidiness(partitions))[:10], [], "the store to be tidy")
+        expect_none_soon(lambda: self._untidiness(partitions), "the store to be tidy")
 
     def _untidiness(self, partitions: Mapping[str, range]) -> Iterator[str]:
         segments: defaultdict[str, defaultdict[str, list[str]]]
