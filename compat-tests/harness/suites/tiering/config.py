@@ -19,7 +19,7 @@ _WRONG_SECRET = "not-the-secret-of-this-store"
 def working(context: Context) -> None:
     with with_store(context) as sites:
         store = sites.store
-        expect_match(store.url(), _check(sites, store.settings(), status=0))
+        expect_match(store.url(), _check(sites, store.settings(), is_valid=True))
         requests = store.proxy.traffic().requests
         used = {(method, bool(key)) for method, key in requests}
         expect({("PUT", True), ("GET", True), ("GET", False)} <= used, f"it tried only {used}")
@@ -48,7 +48,7 @@ def broken(context: Context) -> None:
     with with_store(context) as sites:
         for name, (setting, value, reason) in cases.items():
             settings = {**sites.store.settings(), f"remote.storage.{setting}": value}
-            expect_match(f"(?i){reason}", _check(sites, settings, status=1))
+            expect_match(f"(?i){reason}", _check(sites, settings, is_valid=False))
             site = sites.one_node(name, settings)
             site.start()
             wait_for_log(site.nodes[0], "WARN|ERROR", _ABOUT_THE_STORE, f"(?i){reason}")
@@ -88,12 +88,12 @@ def no_keys(context: Context) -> None:
         expect("AF_INET" not in calls, f"`ottla {command[0]}` has tried to connect:\n{calls}")
 
 
-def _check(sites: Sites, settings: Settings, status: int) -> str:
+def _check(sites: Sites, settings: Settings, is_valid: bool) -> str:
     """Runs `config check` with no store in its environment, and returns all that it printed."""
     context = sites.context
     command = [*clean_environment(), context.ottla, "config", "check", *_flags(context, settings)]
     process = context.processes.start("config-check", command)
-    process.finish(status=status)
+    expect_equal(process.exit_status() == 0, is_valid, "whether `config check` succeeded")
     return _without_secrets(process, sites.store.keys.secret)
 
 

@@ -11,7 +11,8 @@ from harness.process import Processes, wait_while_running
 from harness.suites.tiering.bucket import Bucket, Keys
 from harness.toolchain import cached, call
 
-PACKAGE = "seaweedfs=4.18"
+PACKAGE = "seaweedfs=4.09"
+"""Release 4.18 stalls every write for about 15 seconds after its start."""
 BUCKET = "ottla"
 
 
@@ -46,9 +47,7 @@ class Seaweed:
         self._administrator = Keys("administrator", secrets.token_hex(16))
         data.mkdir(parents=True)
         command = [*clean_environment(), str(program()), "server", *self._flags(data)]
-        # By default a bucket gets seven volumes, and writes stall for 15 s before the second.
-        one_volume = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-        self.process = processes.start("seaweedfs", command, one_volume)
+        self.process = processes.start("seaweedfs", command)
         wait_while_running([self.process], self._takes_writes, "SeaweedFS to start")
 
     def stop(self) -> None:
@@ -69,8 +68,9 @@ class Seaweed:
             "-ip=127.0.0.1",
             "-ip.bind=127.0.0.1",
             *(f"-{name}={port}" for name, port in self._ports.items()),
+            "-master.peers=none",
             "-master.telemetry=false",
-            "-volume.max=8",
+            "-volume.max=32",
             "-volume.minFreeSpace=200MiB",
             "-s3",
             f"-s3.config={data / 's3.json'}",
