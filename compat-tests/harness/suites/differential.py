@@ -1,17 +1,18 @@
 """Starts Kafka and ottla for differential/run, which compares their responses to the same requests.
 
-The suite has two checks: `differential/one-node` and `differential/three-nodes`.
+The suite has one check for each of the `LAYOUTS`, such as `differential/one-node`.
 """
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from harness.broker import Broker, Settings, free_port
 from harness.check import Check, Context
 from harness.cluster import Cluster, NodeSpec
 from harness.expect import expect
-from harness.paths import DIFFERENTIAL
+from harness.paths import DIFFERENTIAL, KAFKA
 from harness.process import Process
 from harness.toolchain import call, kafka_classpath
 
@@ -24,23 +25,36 @@ OPERATOR_REQUEST = re.compile(r"differential: (stop|start) node (\d) of (\w+), t
 """What Operator.java prints when a case needs a node to be stopped or started."""
 
 
+@dataclass(frozen=True)
+class Layout:
+    """How the brokers of one check are set up. Layout.java has the cases of each."""
+
+    name: str
+    three_nodes: bool = False
+    tiered: bool = False
+    log_dirs: int = 1
+
+
+LAYOUTS = (
+    Layout("one-node"),
+    Layout("three-nodes", three_nodes=True),
+    Layout("tiered", tiered=True),
+    Layout("tiered-three-nodes", three_nodes=True, tiered=True),
+    Layout("log-dirs", tiered=True, log_dirs=3),
+)
+
+
 def select(names: Sequence[str]) -> list[Check]:
     """Returns one check for all the selected cases of a layout, so that Kafka starts only once."""
+    known = [[], *([layout.name] for layout in LAYOUTS)]
     for name in names:
-        layout = name.split("/")[1:2]
-        expect(layout in ([], ["one-node"], ["three-nodes"]), _unknown(name))
-    return [
-        *_select_layout("differential/one-node", [], _compare_one_node, names),
-        *_select_layout("differential/three-nodes", ["--three-nodes"], _compare_three_nodes, names),
-    ]
+        expect(name.split("/")[1:2] in known, _unknown(name))
+    return [check for layout in LAYOUTS for check in _select_layout(layout, names)]
 
 
-def _select_layout(
-    check_name: str,
-    flags: Sequence[str],
-    compare: Callable[[Sequence[str], Context], None],
-    names: Sequence[str],
-) -> list[Check]:
+def _select_layout(layout: Layout, names: Sequence[str]) -> list[Check]:
+    check_name = f"differential/{layout.name}"
+    flags = ["--layout", layout.name]
     whole = "differential" in names or check_name in names
     named = [name for name in names if name.startswith(f"{check_name}/")]
     if not whole and not named:
@@ -52,16 +66,24 @@ def _select_layout(
     cases = [] if whole else [name.removeprefix(f"{check_name}/") for name in named]
     if not whole:
         parts = [part for part in parts if any(f"{part}/".startswith(f"{n}/") for n in named)]
-    run = partial(compare, [*flags, *cases])
-    return [Check(check_name, run, [kafka_classpath], seconds=1800, parts=parts, ottla_only=True)]
+    compare = _compare_three_nodes if layout.three_nodes else _compare_one_node
+    run = partial(compare, layout, [*flags, *cases])
+    needs = [_fetch_test_store if layout.tiered else kafka_classpath]
+    return [Check(check_name, run, needs, seconds=1800, parts=parts, ottla_only=True)]
+
+
+def _fetch_test_store() -> str:
+    kafka_classpath()
+    return call([KAFKA, "test-store"])
 
 
 def _unknown(name: str) -> str:
     return f"no check is named {name}: see --list"
 
 
-def _compare_one_node(arguments: Sequence[str], context: Context) -> None:
-    ottla = context.broker({**_read("broker"), "listeners": _new_listeners()})
+def _compare_one_node(layout: Layout, arguments: Sequence[str], context: Context) -> None:
+    storage = _storage(layout, "ottla", context)
+    ottla = context.broker({**_read("broker"), **storage, "listeners": _new_listeners()})
     controller = f"127.0.0.1:{free_port()}"
     listeners = f"{_new_listeners()},CONTROLLER://{controller}"
     addresses = {
@@ -69,19 +91,38 @@ def _compare_one_node(arguments: Sequence[str], context: Context) -> None:
         "advertised.listeners": listeners,
         "controller.quorum.bootstrap.servers": controller,
     }
-    kafka = context.kafka({**_read("broker", "node-logins", "kafka"), **addresses})
+    storage = _storage(layout, "kafka", context)
+    kafka = context.kafka({**_read("broker", "node-logins", "kafka"), **storage, **addresses})
     process = _start_comparison(context, [ottla], [kafka], arguments)
     process.follow()
     process.finish()
 
 
-def _compare_three_nodes(arguments: Sequence[str], context: Context) -> None:
+def _compare_three_nodes(layout: Layout, arguments: Sequence[str], context: Context) -> None:
     settings = _read("broker", "node-logins", "three-nodes")
-    ottla = context.cluster(THREE_NODES, settings)
-    kafka = context.kafka_cluster(THREE_NODES, {**settings, **_read("kafka")})
+    ottla = context.cluster(THREE_NODES, {**settings, **_storage(layout, "ottla", context)})
+    storage = _storage(layout, "kafka", context)
+    kafka = context.kafka_cluster(THREE_NODES, {**settings, **_read("kafka"), **storage})
     process = _start_comparison(context, ottla.nodes, kafka.nodes, arguments)
     process.follow(partial(_serve_operator_request, process, {"ottla": ottla, "Kafka": kafka}))
     process.finish()
+
+
+def _storage(layout: Layout, product: str, context: Context) -> Settings:
+    """The settings for one product's remote store and log directories, which lie in `scratch`."""
+    settings: dict[str, str] = {}
+    if layout.tiered:
+        store = context.scratch / f"{product}-store"
+        store.mkdir()
+        settings |= _read("tiering", f"tiering-{product}")
+        if product == "kafka":
+            settings["rsm.config.dir"] = str(store)
+        else:
+            settings["remote.storage.url"] = store.as_uri()
+    if layout.log_dirs > 1:
+        dirs = (context.scratch / f"{product}-dir-{n}" for n in range(layout.log_dirs))
+        settings["log.dirs"] = ",".join(map(str, dirs))
+    return settings
 
 
 def _start_comparison(

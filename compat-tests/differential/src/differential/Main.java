@@ -1,6 +1,5 @@
 package differential;
 
-import differential.cases.Catalogue;
 import differential.compare.Coverage;
 import differential.compare.IntendedDifferences;
 import differential.compare.Trial;
@@ -23,13 +22,12 @@ import java.util.List;
 import java.util.Map;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
+import java.util.stream.Stream;
 
 /** Sends the same requests to ottla and to Apache Kafka, and fails on any unexplained difference. */
 public final class Main {
     private static final Path HOME = Path.of(System.getProperty("differential.home"));
     private static final Path LOGS = Path.of(System.getProperty("differential.logs"));
-    private static final Path INTENDED = HOME.resolve("intended-differences.txt");
-    private static final Path INTENDED_ON_THREE_NODES = HOME.resolve("intended-differences-three-nodes.txt");
     private static final int FINDINGS_SHOWN_PER_CASE = 8;
 
     private Main() {}
@@ -37,8 +35,7 @@ public final class Main {
     public static void main(String[] arguments) throws IOException {
         try {
             Options options = new Options(arguments);
-            List<Case> all = options.threeNodes ? Catalogue.threeNodes(options.seeds) : Catalogue.oneNode(options.seeds);
-            List<Case> cases = select(all, options.cases);
+            List<Case> cases = select(options.layout.cases(options.seeds), options.cases);
             if (options.list) {
                 cases.forEach(subject -> System.out.println(subject.name()));
             } else if (!run(options, cases)) {
@@ -66,7 +63,11 @@ public final class Main {
 
     private static boolean run(Options options, List<Case> cases) throws IOException {
         long start = System.nanoTime();
-        List<Path> lists = options.threeNodes ? List.of(INTENDED, INTENDED_ON_THREE_NODES) : List.of(INTENDED);
+        Path ownList = HOME.resolve(options.layout.intendedDifferences());
+        List<Path> lists = Stream.of(HOME.resolve(Layout.ONE_NODE.intendedDifferences()), ownList)
+                .distinct()
+                .filter(Files::exists)
+                .toList();
         IntendedDifferences intended = new IntendedDifferences(options.selfCheck ? List.of() : lists);
         for (Cluster cluster : List.of(options.kafka, options.ottla)) {
             Session.prepare(cluster, Versions.advertisedBy(cluster.node(1).plaintext()), Telemetry::enable);
@@ -77,7 +78,7 @@ public final class Main {
         }
         boolean random = cases.stream().anyMatch(subject -> subject.kind() == Case.Kind.RANDOM);
         System.out.println("differential: running " + cases.size() + " cases" + (random ? ", seeds " + options.seeds : ""));
-        if (options.threeNodes) {
+        if (options.layout.nodes > 1) {
             Session.prepare(options.kafka, versions, InternalTopics::place);
             Session.prepare(options.ottla, versions, InternalTopics::place);
         }
@@ -92,7 +93,7 @@ public final class Main {
         }
         List<Trial> trials = result.trials();
 
-        Path logs = LOGS.resolve(options.threeNodes ? "three-nodes" : "one-node");
+        Path logs = LOGS.resolve(options.layout.toString());
         Files.createDirectories(logs);
         List<Verdict> verdicts = new ArrayList<>();
         for (Case subject : cases) {
@@ -115,12 +116,11 @@ public final class Main {
         if (!result.complete()) {
             gaps.add("too many scripts timed out, so the rest were not run");
         } else if (options.cases.isEmpty()) {
-            // Three nodes run only some of the APIs, so the one-node run is what proves coverage.
-            if (!options.threeNodes) {
+            // The other layouts run only some of the APIs, so the one-node run is what proves coverage.
+            if (options.layout == Layout.ONE_NODE) {
                 gaps.addAll(Coverage.gaps(versions, trials));
             }
-            intended.unused(options.threeNodes ? INTENDED_ON_THREE_NODES : INTENDED)
-                    .forEach(line -> gaps.add("intended difference no longer occurs: " + line));
+            intended.unused(ownList).forEach(line -> gaps.add("intended difference no longer occurs: " + line));
         }
         gaps.forEach(gap -> System.out.println("FAIL " + gap));
         System.out.printf("differential: %d of %d cases passed; %d answers compared, %d intended differences, %d s%n",

@@ -13,11 +13,11 @@ import java.util.regex.Pattern;
 /** The command line. */
 final class Options {
     static final String USAGE = """
-            usage: run --ottla NODE --kafka NODE [OPTION]... [CASE]...
-                   run --three-nodes --ottla NODE/NODE/NODE --kafka NODE/NODE/NODE [OPTION]... [CASE]...
-                   run [--three-nodes] --list
+            usage: run [--layout NAME] --ottla NODE[/NODE/NODE] --kafka NODE[/NODE/NODE] [OPTION]... [CASE]...
+                   run [--layout NAME] --list
                    run --lint
 
+              NAME          one-node (the default), three-nodes, tiered, tiered-three-nodes or log-dirs
               NODE          HOST:PORT,PORT: the PLAINTEXT and the SASL_PLAINTEXT listener.
                             Three nodes are given in the order of their ids, 1 to 3.
               CASE          a name from --list, a family (fetch), or a pattern ('*static*')
@@ -35,7 +35,7 @@ final class Options {
     int jobs = 16;
     boolean list;
     boolean selfCheck;
-    boolean threeNodes;
+    Layout layout = Layout.ONE_NODE;
     final List<String> cases = new ArrayList<>();
 
     Options(String[] arguments) {
@@ -46,7 +46,7 @@ final class Options {
                 case "--kafka" -> kafka = cluster("Kafka", value(argument, rest));
                 case "--seeds" -> seeds = Arrays.stream(value(argument, rest).split(",")).map(Long::valueOf).toList();
                 case "--jobs" -> jobs = Integer.parseInt(value(argument, rest));
-                case "--three-nodes" -> threeNodes = true;
+                case "--layout" -> layout = Layout.named(value(argument, rest));
                 case "--list" -> list = true;
                 case "--self-check" -> selfCheck = true;
                 default -> {
@@ -63,9 +63,8 @@ final class Options {
         if (ottla == null || kafka == null) {
             throw new IllegalArgumentException("both --ottla and --kafka are required");
         }
-        int nodes = threeNodes ? 3 : 1;
-        if (ottla.nodes().size() != nodes || kafka.nodes().size() != nodes) {
-            throw new IllegalArgumentException("--ottla and --kafka each take one node, or three with --three-nodes");
+        if (ottla.nodes().size() != layout.nodes || kafka.nodes().size() != layout.nodes) {
+            throw new IllegalArgumentException("in the layout " + layout + ", --ottla and --kafka each take " + layout.nodes + " node(s)");
         }
     }
 

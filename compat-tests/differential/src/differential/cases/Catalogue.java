@@ -6,7 +6,7 @@ import differential.script.Case;
 import java.util.List;
 import java.util.stream.Stream;
 
-/** Every case. A new file of cases gets a line in one of the two lists, or in both. */
+/** Every case. A new file of cases gets a line in the list of each layout that runs it. */
 public final class Catalogue {
     private Catalogue() {}
 
@@ -23,6 +23,7 @@ public final class Catalogue {
                         OffsetLookupCases.ALL,
                         TopicAdminCases.ALL,
                         ConfigCases.ALL,
+                        TieredConfigCases.SYSTEM_OFF,
                         ClusterCases.ALL,
                         LogDirCases.ONE_NODE,
                         ReplicaCases.ALL,
@@ -125,5 +126,19 @@ public final class Catalogue {
                         StoppedNodeCases.ALL)
                 .flatMap(List::stream)
                 .toList();
+    }
+
+    public static List<Case> tiered() {
+        return Stream.of(TieredConfigCases.SYSTEM_ON, TieredOffsetCases.ALL, TieredReadCases.ALL, TieredRetentionCases.ALL)
+                .flatMap(List::stream)
+                .toList();
+    }
+
+    public static List<Case> tieredThreeNodes() {
+        return TieredReplicaCases.ALL;
+    }
+
+    public static List<Case> logDirs() {
+        return SeveralLogDirCases.ALL;
     }
 }
