@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
-from harness.broker import Broker, Settings, free_port
+from harness.broker import Broker, Ottla, Settings, free_port
 from harness.check import Check, Context
 from harness.cluster import Cluster, NodeSpec
 from harness.expect import expect
@@ -83,7 +84,11 @@ def _unknown(name: str) -> str:
 
 def _compare_one_node(layout: Layout, arguments: Sequence[str], context: Context) -> None:
     storage = _storage(layout, "ottla", context)
-    ottla = context.broker({**_read("broker"), **storage, "listeners": _new_listeners()})
+    settings = {**_read("broker"), **storage, "listeners": _new_listeners()}
+    # The harness passes this as --data-dir, which overrides log.dirs and takes the same list.
+    data = Path(storage.get("log.dirs", context.scratch / "ottla-data"))
+    ottla = Ottla(context.ottla, context.processes, data, settings)
+    ottla.start()
     controller = f"127.0.0.1:{free_port()}"
     listeners = f"{_new_listeners()},CONTROLLER://{controller}"
     addresses = {
@@ -96,6 +101,7 @@ def _compare_one_node(layout: Layout, arguments: Sequence[str], context: Context
     process = _start_comparison(context, [ottla], [kafka], arguments)
     process.follow()
     process.finish()
+    ottla.stop()
 
 
 def _compare_three_nodes(layout: Layout, arguments: Sequence[str], context: Context) -> None:

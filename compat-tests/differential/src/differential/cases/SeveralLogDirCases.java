@@ -21,6 +21,7 @@ import static org.apache.kafka.common.protocol.ApiKeys.DESCRIBE_LOG_DIRS;
 import static org.apache.kafka.common.protocol.ApiKeys.INCREMENTAL_ALTER_CONFIGS;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import differential.fixtures.Batch;
 import differential.fixtures.Consumption;
@@ -123,11 +124,8 @@ final class SeveralLogDirCases {
         s.check("all partitions", describe(t.name(), 0, 1, 2));
         s.check("one directory's partition", describe(t.name(), 1, 7));
         s.check("no topics", request(DESCRIBE_LOG_DIRS, "topics: []"));
-        Request everything = request(DESCRIBE_LOG_DIRS, "topics: null");
-        for (int i = 0; i < dirs.size(); i++) {
-            everything = everything.comparing(s.ownEntries("/results/" + i + "/topics", "name"));
-        }
-        s.check("all topics", everything);
+        s.check("all topics", request(DESCRIBE_LOG_DIRS, "topics: null").comparing(answer -> answer.get("results")
+                .forEach(dir -> ((ArrayNode) dir.get("topics")).removeIf(topic -> !topic.get("name").asText().equals(t.name())))));
     }
 
     private static void settings(Session s) {

@@ -14,6 +14,7 @@ import static differential.fixtures.Tiers.awaitLocalStart;
 import static differential.fixtures.Tiers.awaitRoundOfUploads;
 import static differential.fixtures.Tiers.awaitUploadedThrough;
 import static differential.fixtures.Tiers.checkBounds;
+import static differential.fixtures.Tiers.checkTime;
 import static differential.script.Masks.T0;
 import static org.apache.kafka.common.protocol.ApiKeys.LIST_OFFSETS;
 
@@ -64,10 +65,10 @@ final class TieredOffsetCases {
     }
 
     private static void checkTimes(Session s, String state, Topic t) {
-        s.check(state + ": time 0", listOffsets(t, 0, 0));
+        checkTime(s, state + ": time 0", listOffsets(t, 0, 0));
         for (int segment = 0; segment <= 3; segment++) {
             for (long ms : List.of(0, 10, 15, 31)) {
-                s.check(state + ": " + ms + " ms into segment " + segment, listOffsets(t, 0, T0 + segment * SEGMENT_MS + ms));
+                checkTime(s, state + ": " + ms + " ms into segment " + segment, listOffsets(t, 0, T0 + segment * SEGMENT_MS + ms));
             }
         }
     }
@@ -78,7 +79,7 @@ final class TieredOffsetCases {
         appendSegments(s, t, 0, 0);
         awaitLocalStart(s, t, 16);
         s.check("it is tiered", listOffsets(t, 0, MAX_TIMESTAMP));
-        s.check("a time that both tiers have", listOffsets(t, 0, T0 + 10));
+        checkTime(s, "a time that both tiers have", listOffsets(t, 0, T0 + 10));
         Tiers.set(s, t, NOTHING_IS_LOCAL);
         awaitLocalStart(s, t, 20);
         s.check("all is tiered", listOffsets(t, 0, MAX_TIMESTAMP));
@@ -105,7 +106,7 @@ final class TieredOffsetCases {
         awaitLocalStart(s, t, 4);
         awaitRoundOfUploads(s);
         checkBounds(s, "open", t);
-        s.check("open: a later time, read committed", readCommitted(listOffsets(t, 0, T0 + 2 * SEGMENT_MS)));
+        checkTime(s, "open: a later time, read committed", readCommitted(listOffsets(t, 0, T0 + 2 * SEGMENT_MS)));
         Consumption.check(s, "open: read committed", t, 0, Records::readCommitted);
         p.finish(true);
         awaitLocalStart(s, t, 14);

@@ -3,6 +3,7 @@ package differential.cases;
 import static differential.fixtures.Records.append;
 import static differential.fixtures.Records.endOfEpoch;
 import static differential.fixtures.Records.fetch;
+import static differential.fixtures.Records.from;
 import static differential.fixtures.Records.produce;
 import static differential.fixtures.Records.readCommitted;
 import static differential.fixtures.ShareSession.ACCEPT;
@@ -12,6 +13,7 @@ import static differential.fixtures.Tiers.NOTHING_IS_LOCAL;
 import static differential.fixtures.Tiers.ONLY_ACTIVE_IS_LOCAL;
 import static differential.fixtures.Tiers.awaitLocalStart;
 import static differential.fixtures.Tiers.segmentOpener;
+import static differential.wire.Request.request;
 import static org.apache.kafka.common.protocol.ApiKeys.FETCH;
 import static org.apache.kafka.common.protocol.ApiKeys.OFFSET_FOR_LEADER_EPOCH;
 import static org.apache.kafka.common.protocol.ApiKeys.SHARE_FETCH;
@@ -117,7 +119,11 @@ final class TieredReadCases {
         Topic second = Tiers.createPartlyTiered(s, "second");
         Topic local = Topics.create(s, "local", 1);
         append(s, local, 0, Batch.of(2));
-        Request all = fetch(first, 0, 1).and(fetch(local, 0, 0)).and(fetch(second, 0, 5))
+        // Kafka counts the whole limit of a tiered partition against that of the response, so each gets only a part.
+        int limit = Records.ROOMY / 4;
+        Request all = fetch(first, List.of(from(0, 1, limit)))
+                .and(fetch(local, List.of(from(0, 0, limit))))
+                .and(fetch(second, List.of(from(0, 5, limit))))
                 .comparing(answer -> answer.findParents("highWatermark").forEach(TieredReadCases::keepFirstBatch));
         s.checkOnce(answer -> answer.findParents("highWatermark").stream().noneMatch(each -> each.path("records").isEmpty()),
                 "all three", all);
@@ -159,6 +165,6 @@ final class TieredReadCases {
         while (delivered.valueStream().noneMatch(record -> record.get("offset").asLong() >= through)) {
             delivered.addAll(ShareDeliveries.records(session.awaitDelivery()));
         }
-        s.record(label, session.fetch().at(s.version(SHARE_FETCH)), outcome);
+        s.record(label, request(SHARE_FETCH, "").at(s.version(SHARE_FETCH)), outcome);
     }
 }

@@ -22,6 +22,7 @@ import static differential.fixtures.Tiers.appendSegment;
 import static differential.fixtures.Tiers.appendSegments;
 import static differential.fixtures.Tiers.awaitLocalStart;
 import static differential.fixtures.Tiers.checkBounds;
+import static differential.fixtures.Tiers.checkTime;
 import static differential.script.Masks.T0;
 import static org.apache.kafka.common.protocol.ApiKeys.FETCH;
 import static org.apache.kafka.common.protocol.ApiKeys.LIST_OFFSETS;
@@ -64,7 +65,7 @@ final class TieredReplicaCases {
         checkBounds(s, "node 3 leads", t, 3);
         for (int epoch = 0; epoch <= 3; epoch++) {
             s.check("the end of epoch " + epoch, endOfEpoch(t, 0, epoch, -1).to(3));
-            s.check("the time of segment " + epoch, listOffsets(t, 0, T0 + epoch * SEGMENT_MS).to(3));
+            checkTime(s, "the time of segment " + epoch, listOffsets(t, 0, T0 + epoch * SEGMENT_MS).to(3));
         }
         s.check("a diverging tiered epoch", fetchWith(t, 9, "lastFetchedEpoch", 0).to(3));
         Consumption.check(s, "batches of three epochs", t, 0, fetch -> fetch.to(3));
@@ -87,7 +88,7 @@ final class TieredReplicaCases {
         Tiers.awaitAtLeast(s, "node 3 to learn of the uploads", listOffsets(t, 0, LATEST_TIERED).to(3), 11);
         checkBounds(s, "node 3 leads", t, 3);
         s.check("the end of the tiered epoch", endOfEpoch(t, 0, 0, -1).to(3));
-        s.check("a tiered time", listOffsets(t, 0, T0 + SEGMENT_MS).to(3));
+        checkTime(s, "a tiered time", listOffsets(t, 0, T0 + SEGMENT_MS).to(3));
         Consumption.check(s, "read committed", t, 0, fetch -> readCommitted(fetch).to(3));
         s.check("a retry of a tiered batch", produce(t, 0, idempotent).to(3));
     }

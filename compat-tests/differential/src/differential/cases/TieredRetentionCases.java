@@ -14,6 +14,7 @@ import static differential.fixtures.Tiers.awaitLocalStart;
 import static differential.fixtures.Tiers.awaitLogStart;
 import static differential.fixtures.Tiers.awaitRoundOfUploads;
 import static differential.fixtures.Tiers.checkBounds;
+import static differential.fixtures.Tiers.checkTime;
 import static differential.script.Masks.T0;
 import static org.apache.kafka.common.protocol.ApiKeys.DELETE_RECORDS;
 import static org.apache.kafka.common.protocol.ApiKeys.DESCRIBE_LOG_DIRS;
@@ -145,7 +146,7 @@ final class TieredRetentionCases {
     }
 
     private static void checkStart(Session s, String state, Topic t, long start) {
-        s.check(state + ": time 0", listOffsets(t, 0, 0));
+        checkTime(s, state + ": time 0", listOffsets(t, 0, 0));
         s.check(state + ": fetch below the start", fetch(t, 0, start - 1));
         Consumption.check(s, state + ": read from the start", t, start);
     }
