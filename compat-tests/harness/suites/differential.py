@@ -4,7 +4,7 @@ The suite has one check for each of the `LAYOUTS`, such as `differential/one-nod
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
