@@ -28,6 +28,7 @@ def variants() -> list[Check]:
         _check("from-zookeeper", zookeeper.migrated, kcat, partial(fetch, OLDEST)),
         Check("importing/earlier-import", queues.earlier_import, JAVA_NEEDS, 400, ottla_only=True),
         _check("several-directories", one_node.several_directories),
+        _check("kept-layout", one_node.kept_layout),
         _check("killed", one_node.killed),
         _check("three-nodes", clusters.combined, kcat),
         _check("dedicated-controller", clusters.dedicated, kcat),

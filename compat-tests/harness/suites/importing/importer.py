@@ -10,6 +10,9 @@ from harness.cluster import Cluster, NodeSpec, OttlaCluster, Quorum
 from harness.process import Command, Process
 from harness.suites.importing.source import KAFKA_SETTINGS
 
+_DIRECTORY_SETTINGS = "log.dirs", "metadata.log.dir"
+"""These name Kafka's own directories, which ottla must never be started on."""
+
 
 def start(
     context: Context, source: Path, target: Path, *flags: str | Path, prefix: Command = ()
@@ -36,7 +39,8 @@ def successor(context: Context, kafka: Cluster, name: str = "ottla") -> Cluster:
         new.settings = {
             key: value
             for key, value in old.settings.items()
-            if key not in KAFKA_SETTINGS and not key.startswith("share.coordinator.")
+            if key not in (*KAFKA_SETTINGS, *_DIRECTORY_SETTINGS)
+            and not key.startswith("share.coordinator.")
         }
     return ottla
 

@@ -5,6 +5,8 @@ from harness.cluster import Quorum
 from harness.expect import expect, expect_equal, expect_match, wait_until
 from harness.suites.importing import importer, refusals, source
 from harness.suites.importing.migration import Migration
+from harness.suites.log_dirs import view
+from harness.suites.log_dirs.site import set_log_dirs
 
 
 def newest(context: Context) -> None:
@@ -55,6 +57,30 @@ def several_directories(context: Context) -> None:
     refusals.expect_refused(context, old.data, new.data, "--from", "--from", str(first))
     migration.import_nodes(migration.ottla, "--from", first, "--from", second)
     migration.carry_on()
+    migration.finish()
+
+
+def kept_layout(context: Context) -> None:
+    """Imports a node with two `log.dirs` into two directories, each with the same replicas."""
+    kafka = source.new_kafka(context)
+    old = kafka.node(1)
+    sources = [old.data, kafka.data / "second"]
+    targets = [context.scratch / "first", context.scratch / "second"]
+    set_log_dirs(old, sources)
+    migration = Migration(context, kafka)
+    layout = {place: targets[sources.index(path)] for place, path in view.layout(old).items()}
+    expect_equal(set(layout.values()), set(targets), "the directories that will hold replicas")
+    source.stop_cleanly(kafka)
+    migration.note_source()
+    new = migration.ottla.node(1)
+    set_log_dirs(new, targets)
+    migration.import_nodes(migration.ottla, "--from", sources[1])
+    migration.carry_on()
+    found = view.layout(new)
+    expect_equal({place: found.get(place) for place in layout}, {**layout}, "the replicas' places")
+    for target in targets:
+        strays = [it for it in view.places_on_disk(target) if layout.get(it, target) != target]
+        expect_equal(strays, [], f"the other directory's replicas in {target}")
     migration.finish()
 
 
