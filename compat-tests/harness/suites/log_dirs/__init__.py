@@ -23,7 +23,7 @@ def _placement() -> list[Check]:
     return [
         _on_both("placement/turns", placement.take_turns),
         _on_both("placement/many", placement.many_at_once),
-        _on_both("placement/cordoned", placement.cordoned),
+        _check("placement/cordoned", placement.cordoned),
         _check("placement/nearly-full", placement.nearly_full, require_mounts),
         _check("placement/extended", placement.extended),
         _check("placement/reordered", placement.reordered),

@@ -209,11 +209,19 @@ def _expect_reported(site: Site, offline: Path | None) -> None:
     expect_soon(
         lambda: {it: view.metric(node, "online", it) for it in online}, online, "the metrics"
     )
+    for log_dir in (it for it in site.dirs[node] if it != offline):
+        site.wait(
+            partial(_has_no_size, node, log_dir), f"the metrics to show the size of {log_dir}"
+        )
     findings = view.findings(site.context, node, OFFLINE)
     expect_equal([it["node"] for it in findings], [node.id] if offline else [], OFFLINE)
     for finding in findings:
         expect_equal(finding["severity"], "problem", f"the severity of {OFFLINE}")
         expect_match(re.escape(str(offline)), finding["cause"])
+
+
+def _has_no_size(node: Node, log_dir: Path) -> bool:
+    return view.metric(node, "size_bytes", log_dir) <= 0
 
 
 def _expect_avoided(site: Site, disk: Disk, struck: list[Place], spared: Place) -> None:

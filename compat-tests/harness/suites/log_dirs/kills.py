@@ -73,7 +73,7 @@ def _kill_while_copying(site: Site, backlog: Place) -> None:
 def at_each_step(context: Context) -> None:
     """Repeats a move, with a kill before the first, the second and each later call of a kind.
 
-    strace counts each thread's calls apart, so a step may be missed if several threads share a move.
+    strace counts each thread's calls apart, so it can miss a step of a move on several threads.
     """
     site = Site(context)
     (place,) = site.create("moving")
