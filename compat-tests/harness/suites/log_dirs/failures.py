@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from harness.check import Context
-from harness.cluster import THREE_NODES
+from harness.cluster import THREE_NODES, Node
 from harness.expect import Failure, expect, expect_equal, expect_match, wait_until
 from harness.faults import wire
 from harness.suites.commands.program import expect_soon
@@ -210,9 +210,7 @@ def _expect_reported(site: Site, offline: Path | None) -> None:
         lambda: {it: view.metric(node, "online", it) for it in online}, online, "the metrics"
     )
     for log_dir in (it for it in site.dirs[node] if it != offline):
-        site.wait(
-            partial(_has_no_size, node, log_dir), f"the metrics to show the size of {log_dir}"
-        )
+        site.wait(partial(_has_no_size, node, log_dir), f"a metric of the size of {log_dir}")
     findings = view.findings(site.context, node, OFFLINE)
     expect_equal([it["node"] for it in findings], [node.id] if offline else [], OFFLINE)
     for finding in findings:
