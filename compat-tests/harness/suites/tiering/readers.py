@@ -176,7 +176,7 @@ def damaged_object(context: Context) -> None:
         bucket.delete(missing.key)
         for piece in changed, missing:
             _expect_storage_error(site, place, piece.base_offset)
-        expect(site.metric("ottla_remote_damaged_objects_total") > 0, "no damage is counted")
+        expect(site.metric("ottla_remote_damaged_reads_total") > 0, "no damage is counted")
         for key, original in originals.items():
             bucket.put(key, original)
         ledger.audit(site)
