@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,24 +30,20 @@ use crate::coordinator::Coordinator;
 use crate::group::GroupShard;
 use crate::membership::LifecycleManager;
 use crate::network::{NodeClient, SenderIdentity, Transport};
-use crate::platform::{Disk, DiskSpace, IdGenerator, Limit, Meter, blocking, spawn};
+use crate::platform::{IdGenerator, Limit, Meter, blocking, spawn};
 use crate::quorum::{self, ControllerLocator, Quorum, QuorumError};
 use crate::remote::{RemoteReader, Store};
 use crate::replication::{
-    DiskGate, FollowerSessions, MetadataCache, PartitionReader, PartitionView, ReplicaFetcherManager,
-    ReplicaManager, ReplicationThrottles, greeting, run_periodic_tasks,
+    FollowerSessions, LogDirSetup, LogDirs, LogDirsSetup, MetadataCache, PartitionReader, PartitionView,
+    ReplicaFetcherManager, ReplicaManager, ReplicationThrottles, greeting, run_periodic_tasks,
 };
 use crate::security::ClientQuotaManager;
-use crate::storage::LogStore;
 use crate::transaction::TransactionCoordinator;
 
 /// What a node runs on: a real disk and network, or simulated ones.
 #[derive(Debug)]
 pub struct Environment {
-    pub disk: Arc<dyn Disk>,
-    /// The disk's free space. Without it, no record is refused for lack of space.
-    pub space: Option<Arc<DiskSpace>>,
-    pub data_dir: PathBuf,
+    pub log_dirs: LogDirsSetup,
     /// The most log files that are kept open at once.
     pub max_open_files: usize,
     /// How this node connects to other brokers' inter-broker listeners.
@@ -69,7 +64,6 @@ pub struct Environment {
 pub struct BrokerServer {
     pub(super) config: Arc<Config>,
     pub(super) meter: Arc<Meter>,
-    pub(super) data_dir: PathBuf,
     /// The runtime that serves clients.
     pub(super) client_runtime: Handle,
 
@@ -78,10 +72,9 @@ pub struct BrokerServer {
     pub(super) controller: Arc<ControllerGateway>,
     pub(super) auto_create: AutoTopicCreator,
 
-    replica_manager: Arc<ReplicaManager>,
+    pub(super) replica_manager: Arc<ReplicaManager>,
     pub(super) reader: Arc<PartitionReader>,
     pub(super) fetch_sessions: FetchSessionCache,
-    pub(super) disk_gate: DiskGate,
     pub(super) follower_sessions: FollowerSessions,
 
     pub(super) groups: Arc<Coordinator<GroupShard>>,
@@ -106,9 +99,12 @@ pub struct BrokerServer {
 impl BrokerServer {
     /// Starts every part on the current runtime. It blocks on the disk, but does not wait for other nodes.
     pub fn start(config: Arc<Config>, environment: Environment) -> Result<Arc<Self>, QuorumError> {
-        let Environment { disk, space, data_dir, control_runtime, meter, .. } = environment;
+        let Environment { log_dirs, control_runtime, meter, .. } = environment;
+        let LogDirSetup { disk, path: data_dir, .. } = log_dirs.dirs[0].clone();
         let identity = Arc::new(quorum::load_or_create_identity(&disk, &data_dir, config.broker.node_id)?);
-        let clean_shutdown_epoch = identity.last_clean_shutdown()?;
+        // An imported node must show its clean shutdown, by which the controller recognises it.
+        let is_intact = !log_dirs.may_have_lost_records() || identity.cluster().is_none();
+        let clean_shutdown_epoch = identity.last_clean_shutdown()?.filter(|_| is_intact);
         let sender = SenderIdentity::of(&identity);
         let locator = ControllerLocator::new(identity.clone(), environment.to_controllers, config.clone());
         let controller = config.cluster.is_controller.then(|| {
@@ -121,21 +117,17 @@ impl BrokerServer {
         // Register these counters now, so that they are scraped as 0 before the first failure.
         SaslMechanism::ALL.iter().for_each(|mechanism| drop(meter.failed_authentications(mechanism.name())));
         let producer_ids = limit(&meter, "max.producer.ids", config.broker.max_producer_ids);
-        let store = LogStore::new(disk, environment.max_open_files, producer_ids);
-        space.iter().for_each(|space| _ = store.space.set(space.clone()));
-        store.open_data_dir(&data_dir).map_err(QuorumError::Journal)?;
-        let disk_gate = DiskGate::new(space.clone());
+        let log_dirs = LogDirs::open(log_dirs, environment.max_open_files, &producer_ids)
+            .map_err(QuorumError::Journal)?;
         let metadata_cache = Arc::<MetadataCache>::default();
         let throttles = Arc::<ReplicationThrottles>::default();
         let remote =
             environment.remote_store.map(|store| RemoteReader::new(store, config.remote.clone(), &meter));
         let replica_manager = ReplicaManager::new(
             config.clone(),
-            store,
-            data_dir.clone(),
+            log_dirs.clone(),
             sender.incarnation,
             metadata_cache.clone(),
-            disk_gate.clone(),
             remote.clone(),
             &meter,
         );
@@ -159,7 +151,7 @@ impl BrokerServer {
             replica_manager.clone(),
             clean_shutdown_epoch,
         );
-        if let Some(space) = space.clone() {
+        for space in log_dirs.all().iter().filter_map(|dir| dir.gate.space()) {
             membership.watch_disk(space.activity.clone(), move || space.clone().probe());
         }
 
@@ -168,7 +160,6 @@ impl BrokerServer {
             config: config.clone(),
             metadata_cache: metadata_cache.clone(),
             throttles: throttles.clone(),
-            disk_gate: disk_gate.clone(),
             node_client: node_client.clone(),
             leader_links: Arc::default(),
             sender,
@@ -201,14 +192,7 @@ impl BrokerServer {
             meter: meter.clone(),
         };
         let tiering = remote.clone().map(|reader| {
-            Tiering::start(
-                config.clone(),
-                meter.clone(),
-                metadata_cache.clone(),
-                membership.clone(),
-                disk_gate.clone(),
-                reader,
-            )
+            Tiering::start(config.clone(), meter.clone(), metadata_cache.clone(), membership.clone(), reader)
         });
         let decompression = Decompression::default();
         let shares = Arc::new(ShareManager {
@@ -218,7 +202,7 @@ impl BrokerServer {
             channel: channel.clone(),
             decompression: decompression.clone(),
             state_writer: StateWriter::new(channel.clone(), groups.clone()),
-            dead_letters: DeadLetterWriter::new(auto_create.clone(), disk_gate.clone()),
+            dead_letters: DeadLetterWriter::new(auto_create.clone()),
             sessions: Default::default(),
             memory: limit(&meter, "max.share.bytes", config.broker.max_share_bytes),
             partitions: Default::default(),
@@ -271,8 +255,7 @@ impl BrokerServer {
                     leader_links,
                 ),
                 meter: meter.clone(),
-                data_dir: data_dir.clone(),
-                disk_gate: disk_gate.clone(),
+                log_dirs,
                 metadata_cache: metadata_cache.clone(),
                 controller: membership.controller.clone(),
                 groups: groups.clone(),
@@ -287,12 +270,10 @@ impl BrokerServer {
             dynamic_settings: DynamicSettings::new(config.clone(), metadata_cache.clone()),
             config,
             meter,
-            data_dir,
             metadata_cache,
             membership,
             controller,
             replica_manager,
-            disk_gate,
             groups,
             transactions,
             markers,
@@ -438,10 +419,14 @@ impl BrokerServer {
             // A log that could not be opened may hold less than the controller believes, so its broker must
             // not claim a clean shutdown.
             let is_clean = unsynced == 0 && view.replicas().all(|replica| replica.partition.is_some());
-            if let Some(epoch) = view.broker_epoch.filter(|_| is_clean)
-                && let Err(error) = identity.write_clean_shutdown_marker(epoch)
+            let dirs = replica_manager.log_dirs();
+            if let Some(epoch) =
+                view.broker_epoch.filter(|_| is_clean && dirs.all().iter().all(|dir| dir.is_online()))
             {
-                tracing::warn!("the next start will count as one after a crash: {error}");
+                dirs.write_clean_shutdown_markers(epoch);
+                if let Err(error) = identity.write_clean_shutdown_marker(epoch) {
+                    tracing::warn!("the next start will count as one after a crash: {error}");
+                }
             }
             unsynced
         })

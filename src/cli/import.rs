@@ -9,6 +9,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::output::{CliResult, CommandOutput, Progress, note};
+use crate::config::split_list;
 use crate::import::ImportPlan;
 
 #[derive(Debug, Args)]
@@ -19,7 +20,7 @@ pub struct Import {
     /// The stopped node's log directory; repeat it for each of its log.dirs
     #[arg(long, value_name = "KAFKA_LOG_DIR", required = true)]
     from: Vec<PathBuf>,
-    /// A new or empty directory for ottla
+    /// A new or empty directory for ottla. Several, with commas between them, keep the layout: one for each --from
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
     /// For a cluster: one caught-up controller's log directory, the same for every node
@@ -35,7 +36,11 @@ pub struct Import {
 
 impl Import {
     pub fn run(self) -> CliResult {
-        let plan = ImportPlan::prepare(&self.from, self.metadata_from.as_deref(), &self.data_dir)?;
+        let mut targets: Vec<_> = split_list(&self.data_dir.to_string_lossy()).map(PathBuf::from).collect();
+        if targets.len() <= 1 {
+            targets = vec![self.data_dir.clone()];
+        }
+        let plan = ImportPlan::prepare(&self.from, self.metadata_from.as_deref(), &targets)?;
         let mut output = CommandOutput::new(self.json);
         plan.left_behind.iter().for_each(|what| note(format_args!("Left behind: {what}")));
         if !self.dry_run {

@@ -14,8 +14,8 @@ use super::record;
 use crate::platform::{Disk, Limit, OsDisk};
 use crate::records::{Record, RecordBatch};
 use crate::storage::{
-    DamagedRange, DataDir, JournalScan, LogResult, LogStore, NodeIdentity, PartitionSurvey, SegmentReader,
-    segments_in,
+    DamagedRange, DataDir, DirList, JournalScan, LogResult, LogStore, NodeIdentity, PartitionSurvey,
+    SegmentReader, segments_in,
 };
 use crate::types::{Offset, TopicPartition};
 
@@ -142,6 +142,16 @@ fn verify(dir: &DataDir, mut partitions: Vec<TopicPartition>, output: &mut Comma
             .filter_map(|name| TopicPartition::from_dir_name(name))
             .collect();
         partitions.sort();
+        for other in DirList::read(&OsDisk, &dir.path)
+            .map_err(|error| error.to_string())?
+            .iter()
+            .flat_map(DirList::paths)
+        {
+            note(format_args!(
+                "The node also has the directory {}, which needs a run of its own.",
+                other.display()
+            ));
+        }
         metadata_result =
             crate::quorum::verify_metadata_files(&OsDisk, &dir.path).map_err(|error| error.to_string());
     }

@@ -34,6 +34,7 @@ pub(super) fn banner(node: &Node, config: &Config) -> String {
         display_data_dir(&node.data_path, config),
         node.default_durability().name()
     );
+    text.extend(other_log_dirs(config).iter().map(|dir| format!("  More data:  {dir}\n")));
     if config.broker.in_container {
         // The lines that Testcontainers' modules wait for.
         text += &format!(
@@ -73,6 +74,7 @@ pub(super) fn config_report(config: &Config, file: Option<&Path>) -> String {
     lines.push(("Metrics", format!("http://{}/metrics", bound(&config.http))));
     let data = std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone());
     lines.push(("Data", display_data_dir(&data, config)));
+    lines.extend(other_log_dirs(config).into_iter().map(|dir| ("More data", dir)));
     lines.extend(
         config
             .remote
@@ -89,6 +91,12 @@ pub(super) fn config_report(config: &Config, file: Option<&Path>) -> String {
         "The settings are valid\n{}",
         config.references.hide_in(&lines.into_iter().map(line).collect::<String>())
     )
+}
+
+/// The node's further directories, unless `log.dirs` uses a config provider.
+fn other_log_dirs(config: &Config) -> Vec<String> {
+    let dirs = config.other_log_dirs().into_iter().filter(|_| config.references.given("log.dirs").is_none());
+    dirs.map(|dir| std::path::absolute(&dir).unwrap_or(dir).display().to_string()).collect()
 }
 
 /// Returns the data directory for display: as the user wrote it if `log.dirs` uses a config provider, and

@@ -23,8 +23,12 @@ settings! {
     BrokerConfig {
         /// This node's id, which must be unique in its cluster. `broker.id` is another name for this setting.
         node_id: NodeId = "node.id", int(0), "1";
-        /// The data directory. Exactly one is supported. `log.dir` is another name for this setting.
+        /// The directories for the replicas, usually one for each disk. `log.dir` is another name for this
+        /// setting.
         log_dirs: Vec<String> = "log.dirs", List(&[]), "./ottla-data";
+        /// The node's own directory, for its identity and its metadata log. It counts only for a new node with
+        /// several `log.dirs`, and the default is the first of those.
+        metadata_log_dir: Option<String> = "metadata.log.dir", Text, "";
         /// The addresses on which this node accepts Kafka connections, each as `NAME://host:port`. An empty
         /// host means all interfaces, and port 0 means any free port.
         listeners: Vec<String> = "listeners", List(&[]), "PLAINTEXT://127.0.0.1:9092";
@@ -432,6 +436,10 @@ settings! {
         "auto.balance.dead.broker.timeout.ms", Long(1), "900000";
         /// The `reassignment.throttled.rate` of the moves that `auto.balance.enable` starts.
         "auto.balance.throttled.rate", Long(1), "50000000";
+        /// The entries of `log.dirs` that get no new replicas, or `*` for all. The replicas that they have stay.
+        "cordoned.log.dirs", List(&[]), "";
+        /// The most bytes a second that a broker copies when it moves replicas between its `log.dirs`.
+        "replica.alter.log.dirs.io.max.bytes.per.second", Long(0), "9223372036854775807";
         /// The default retention time in minutes. It is used only if `log.retention.ms` is not set.
         "log.retention.minutes", int(-1), "";
         /// The default retention time in hours. It is used only if neither `log.retention.ms` nor

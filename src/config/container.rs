@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Address, BrokerConfig, ConfigValues};
+use super::{Address, BrokerConfig, ConfigValues, split_list};
 use crate::platform::sys;
 
 /// The default of `http.listen` in a container.
@@ -43,7 +43,9 @@ fn choose_data_dir(
         _ => USUAL_DATA,
     };
     let why = if configured.is_none() && chosen == USUAL_DATA { ", which has data already" } else { "" };
-    for unused in others.into_iter().filter(|path| !Path::new(chosen).starts_with(path)) {
+    for unused in
+        others.into_iter().filter(|path| !split_list(chosen).any(|dir| Path::new(dir).starts_with(path)))
+    {
         warnings.push(format!(
             "the volume at {unused} is not used, and the records are in {chosen}{why}; mount the volume \
              there, or set log.dirs={unused}"

@@ -7,6 +7,7 @@
 use super::connection_limits::{LISTENER_LIMITS, MAX_PER_IP, PER_IP_OVERRIDES};
 use super::input::ALIASES;
 use super::layers::suggestion;
+use super::log_dirs::{CORDONED_LOG_DIRS, MOVE_RATE};
 use super::security::names;
 use super::{
     BrokerConfig, ConfigType, ConfigValues, DRAINED_NODES, REASSIGNMENT_RATE, REMOVING_NODES, RemoteConfig,
@@ -121,6 +122,8 @@ impl DynamicSetting {
             | "log.cleaner.dedupe.buffer.size"
             | "producer.id.expiration.ms"
             | "transaction.partition.verification.enable" => (DynamicEffect::Other, Scope::Anywhere),
+            MOVE_RATE => (DynamicEffect::Other, Scope::Anywhere),
+            CORDONED_LOG_DIRS => (DynamicEffect::Other, Scope::OneBroker),
             _ if RemoteConfig::is_dynamic(name) => (DynamicEffect::Other, Scope::Anywhere),
             DRAINED_NODES | REMOVING_NODES | REASSIGNMENT_RATE => (DynamicEffect::Other, Scope::AllBrokers),
             _ if name.starts_with("auto.balance.") => (DynamicEffect::Other, Scope::AllBrokers),

@@ -30,12 +30,10 @@ static ANYWHERE: &[Setting] = &[
     row("num.replica.fetchers", int(1)),
     row("remote.log.manager.expiration.thread.pool.size", int(1)),
     row("remote.log.manager.follower.thread.pool.size", int(1)),
-    row("replica.alter.log.dirs.io.max.bytes.per.second", Long(0)),
     row("share.coordinator.cached.buffer.max.bytes", int(524_288)),
 ];
 
 static FOR_ONE_BROKER: &[Setting] = &[
-    row("cordoned.log.dirs", List(&[])),
     row("principal.builder.class", Text),
     row("sasl.kerberos.kinit.cmd", Text),
     row("sasl.kerberos.min.time.before.relogin", Long(i64::MIN)),

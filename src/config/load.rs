@@ -12,7 +12,7 @@ use super::setting::RawSetting;
 use super::{
     Address, BrokerConfig, ClusterConfig, ConfigLayers, ConfigValues, ConnectionLimits, DeclaredTopic,
     Listener, NODE_LISTS, RemoteConfig, SecurityConfig, connection_limits, container, debezium, declared,
-    ignored, listener, split_list, unsupported, values, zookeeper,
+    ignored, listener, log_dirs, split_list, unsupported, values, zookeeper,
 };
 
 /// Why the settings cannot be used, as a message for the operator.
@@ -38,6 +38,7 @@ pub struct Config {
     pub broker: BrokerConfig,
     /// The settings that are not left at their built-in default, as normalised text.
     pub values: ConfigValues,
+    /// The node's own directory. It is one of `log.dirs`, unless `metadata.log.dir` names another.
     pub data_dir: PathBuf,
     /// The static settings of tiered storage. [`ConfigLayers::remote`] adds the dynamic ones.
     pub remote: RemoteConfig,
@@ -278,7 +279,7 @@ impl ConfigInput {
         for (name, given) in self.given.iter().filter(|(name, _)| is_per_listener(name)) {
             self.classify(name, given, &listener::names(&broker), &mut sorted)?;
         }
-        let ClassifiedSettings { mut values, mut warnings, ignored, ignored_values, strays } = sorted;
+        let ClassifiedSettings { mut values, mut warnings, mut ignored, ignored_values, strays } = sorted;
         let declared_topics =
             declared::parse(&broker.create_topics).map_err(|why| format!("create.topics: {why}"))?;
         if self.value("zookeeper.connect").is_some() {
@@ -291,9 +292,10 @@ impl ConfigInput {
         if !broker.cluster_id.as_ref().is_none_or(is_legal) {
             return Err("cluster.id must be up to 63 letters, digits and `-_.+/=`".into());
         }
-        let [data_dir] = &broker.log_dirs.clone()[..] else {
-            return Err("log.dirs must name exactly one directory, with no comma in it".into());
-        };
+        let data_dir = log_dirs::own_directory(&broker)?;
+        if broker.metadata_log_dir.as_ref().is_some_and(|dir| Path::new(dir) != data_dir) {
+            ignored.push("metadata.log.dir".into());
+        }
         if broker.min_session_timeout > broker.max_session_timeout {
             return Err("group.min.session.timeout.ms must not exceed group.max.session.timeout.ms".into());
         }
@@ -369,7 +371,7 @@ impl ConfigInput {
         warnings.extend(remote.check(cluster.is_broker)?);
         let config = Config {
             remote,
-            data_dir: data_dir.into(),
+            data_dir,
             broker,
             values,
             listeners,
@@ -386,6 +388,7 @@ impl ConfigInput {
             references: References::default(),
         };
         config.layers().check_topic(&ConfigValues::new())?;
+        config.layers().check_cordoned_log_dirs()?;
         if config.remote.is_enabled {
             config
                 .layers()

@@ -114,7 +114,7 @@ fn what_cannot_be_honoured_stops_the_start() {
         "controller.quorum.voters=1@a:9093,2@b:9093",
         "offsets.topic.replication.factor=3",
         "process.roles=broker",
-        "log.dirs=/a,/b",
+        "log.dirs=,",
         "log.durability=never",
     ] {
         assert!(from_file(line.as_bytes()).check().is_err(), "{line}");

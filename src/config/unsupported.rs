@@ -12,7 +12,7 @@ const IGNORED: &str = "\
     controller.quorum.election.backoff.max.ms controller.quorum.fetch.max.bytes \
     controller.quorum.fetch.snapshot.max.bytes controller.quorum.fetch.timeout.ms \
     controller.quorum.request.timeout.ms controller.quorum.retry.backoff.ms controller.socket.timeout.ms \
-    cordoned.log.dirs create.topic.policy.class.name delete.records.purgatory.purge.interval.requests \
+    create.topic.policy.class.name delete.records.purgatory.purge.interval.requests \
     early.start.listeners fetch.purgatory.purge.interval.requests \
     group.consumer.assignor.offload.enable group.consumer.regex.refresh.interval.ms \
     group.coordinator.append.linger.ms group.coordinator.background.threads \
@@ -28,7 +28,7 @@ const IGNORED: &str = "\
     log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size log.cleaner.io.max.bytes.per.second \
     log.cleaner.threads log.dir.failure.timeout.ms log.flush.scheduler.interval.ms \
     log.flush.start.offset.checkpoint.interval.ms log.initial.task.delay.ms log.message.format.version \
-    metadata.log.dir metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes \
+    metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes \
     metadata.log.segment.ms metadata.max.idle.interval.ms metadata.max.retention.bytes \
     metadata.max.retention.ms metric.reporters metrics.num.samples metrics.recording.level \
     metrics.sample.window.ms num.io.threads num.network.threads num.recovery.threads.per.data.dir \
@@ -36,7 +36,7 @@ const IGNORED: &str = "\
     offsets.load.buffer.size offsets.topic.compression.codec principal.builder.class \
     producer.purgatory.purge.interval.requests queued.max.requests remote.list. \
     remote.fetch. remote.log. rlmm.config. rsm.config. \
-    replica.alter.log.dirs.io.max.bytes.per.second replica.fetch.min.bytes \
+    replica.fetch.min.bytes \
     replica.high.watermark.checkpoint.interval.ms replica.socket.receive.buffer.bytes \
     replica.socket.timeout.ms replication.quota.window.num replication.quota.window.size.seconds \
     request.timeout.ms reserved.broker.max.id sasl.client.callback.handler.class sasl.kerberos. sasl.login. \

@@ -96,6 +96,9 @@ impl Decider<'_> {
             if self.has_partition(*topic_id, *index) {
                 self.change_partition(*topic_id, *index, |_, state| {
                     state.remove_from_isr(node, false);
+                    if report.lost.contains(&(*topic_id, *index)) {
+                        state.forget_replica(node);
+                    }
                     // The broker may replace a damaged log only in a leader epoch in which that log never
                     // took part, so begin a new epoch. If the partition has no leader, its next election
                     // begins one.

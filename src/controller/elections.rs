@@ -42,6 +42,11 @@ message! {
         /// The broker opens such a log again only in a later leader epoch, which the controller therefore
         /// begins.
         0 => pub reopening: BTreeMap<(TopicId, i32), LeaderEpoch>,
+        /// The offline replicas whose directory has been given up. The broker begins such a log again only once the
+        /// controller has forgotten the replica.
+        1 => pub lost: BTreeSet<(TopicId, i32)>,
+        /// Whether all of the broker's log directories are cordoned, so that it is to get no new replica (KIP-1066).
+        2 => pub is_cordoned: bool,
     }
 
     /// The end of one replica's log, while its partition has no leader.
@@ -293,6 +298,11 @@ impl Decider<'_> {
             .get(&(topic.id, index))
             .copied()
             .filter(|end| end.leader_epoch == state.leader_epoch)
+    }
+
+    /// Whether `node` has asked for no new replicas.
+    pub(super) fn is_cordoned(&self, node: NodeId) -> bool {
+        self.current_report(node).is_some_and(|report| report.is_cordoned)
     }
 
     /// The latest report of `node`, if the broker is unfenced and the report came under its current broker

@@ -31,7 +31,7 @@ struct Candidate<'a> {
 /// Returns the replicas of each partition in `partitions`, with the preferred leader first.
 ///
 /// `start` rotates the order of the leaders, so that topics with one partition are not all led by the same
-/// broker. At least `factor` brokers must be registered, and one must be unfenced. Drained and fenced
+/// broker. At least `factor` brokers must be registered and not cordoned, and one must be unfenced. Drained and fenced
 /// brokers are used only where the others are too few.
 pub(super) fn place(
     image: &MetadataImage,
@@ -39,8 +39,10 @@ pub(super) fn place(
     partitions: Range<usize>,
     factor: usize,
     start: usize,
+    is_cordoned: impl Fn(NodeId) -> bool,
 ) -> Vec<Vec<NodeId>> {
     let mut brokers = by_alternating_racks(image, topology);
+    brokers.retain(|broker| !is_cordoned(broker.node));
     let best = brokers.iter().map(|broker| broker.readiness).min();
     let leaders: Vec<_> =
         (0..brokers.len()).filter(|position| Some(brokers[*position].readiness) == best).collect();

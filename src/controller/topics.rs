@@ -199,7 +199,19 @@ impl Decider<'_> {
         if !self.image.brokers.values().any(|broker| broker.is_unfenced()) {
             return api_error(ErrorCode::InvalidReplicationFactor, "All brokers are fenced.");
         }
-        Ok(placement::place(&self.image, &self.topology, partitions, factor, (id.0.as_u128() as u16).into()))
+        let cordoned = self.image.brokers.keys().filter(|node| self.is_cordoned(**node)).count();
+        let unfenced = self.image.brokers.values().filter(|broker| broker.is_unfenced()).count();
+        if factor > brokers - cordoned || cordoned == unfenced {
+            let why = format!(
+                "The replication factor is {factor}, and {cordoned} of the {brokers} broker(s) have all of their log \
+                 directories in cordoned.log.dirs."
+            );
+            return api_error(ErrorCode::InvalidReplicationFactor, why);
+        }
+        let start = (id.0.as_u128() as u16).into();
+        Ok(placement::place(&self.image, &self.topology, partitions, factor, start, |node| {
+            self.is_cordoned(node)
+        }))
     }
 
     /// Validates a manual assignment, and returns each partition's replicas in the order of the indexes.
@@ -225,6 +237,10 @@ impl Decider<'_> {
     /// Like [`Self::check_replicas`], and each partition must also have an unfenced replica to lead it.
     fn check_new_replicas(&self, placement: &[Vec<NodeId>], factor: usize) -> Result<(), ApiError> {
         self.check_replicas(placement, factor)?;
+        if let Some(node) = placement.iter().flatten().find(|node| self.is_cordoned(**node)) {
+            let why = format!("Broker {node} has all of its log directories in cordoned.log.dirs.");
+            return api_error(ErrorCode::InvalidReplicaAssignment, why);
+        }
         if placement.iter().any(|replicas| self.unfenced_among(replicas).is_empty()) {
             return api_error(
                 ErrorCode::InvalidReplicaAssignment,

@@ -25,7 +25,7 @@ use crate::metadata::MetadataImage;
 use crate::platform::{Disk, DiskError, Limit, OsDisk, sys};
 use crate::protocol::Wire;
 use crate::quorum::ImportSeed;
-use crate::storage::{DataDir, LogError, LogStore};
+use crate::storage::{DataDir, DirList, KafkaPartitionDir, LogError, LogStore};
 use crate::types::{Id, NodeId};
 
 /// How many partitions are copied at once: enough to keep a disk busy, and to overlap the fsyncs of small
@@ -54,7 +54,8 @@ pub struct ImportPlan {
     pub topics: usize,
     pub left_behind: BTreeSet<String>,
     replicas: replicas::ReplicasToImport,
-    target: PathBuf,
+    /// The new node's own directory, and then its further ones.
+    targets: Vec<PathBuf>,
     sources: Vec<KafkaLogDir>,
 }
 
@@ -66,7 +67,13 @@ impl ImportPlan {
     /// Reads and checks the node's log directories `from`, which must not be empty. The cluster's metadata
     /// comes from `metadata_from` if given, and otherwise from the node's own metadata log. The error has one
     /// line for each problem that blocks the import.
-    pub fn prepare(from: &[PathBuf], metadata_from: Option<&Path>, target: &Path) -> Result<Self, String> {
+    ///
+    /// With several `targets`, each gets the replicas of the directory at the same position in `from`.
+    pub fn prepare(
+        from: &[PathBuf],
+        metadata_from: Option<&Path>,
+        targets: &[PathBuf],
+    ) -> Result<Self, String> {
         let dirs: Vec<_> = from.iter().map(|path| KafkaLogDir::open(path)).collect::<Result<_, _>>()?;
         let controller_dir = metadata_from.map(KafkaLogDir::open).transpose()?;
         let own = || dirs.iter().find(|dir| dir.path.join(kraft::METADATA_LOG_DIR).exists());
@@ -133,10 +140,23 @@ impl ImportPlan {
             topics: image.topics.len(),
             left_behind,
             replicas,
-            target: target.into(),
+            targets: targets.into(),
             sources: dirs.into_iter().chain(controller_dir).collect(),
         };
-        blockers.extend(plan.check_target().err());
+        if let Some(source) = plan
+            .replicas
+            .values()
+            .map(|(replica, _)| plan.source_of(replica))
+            .find(|it| *it >= targets.len())
+            .filter(|_| targets.len() > 1)
+        {
+            blockers.push(format!(
+                "{} has replicas, and no directory in --data-dir at its position; give one for each --from, or one for all",
+                from[source].display()
+            ));
+        }
+        blockers.extend(DataDir::check_apart(targets).err().map(|error| error.to_string()));
+        blockers.extend((0..targets.len()).filter_map(|position| plan.check_target(position).err()));
         if blockers.is_empty() { Ok(plan) } else { Err(blockers.join("\n")) }
     }
 
@@ -149,11 +169,20 @@ impl ImportPlan {
         self.replicas.values().map(|(_, bytes)| bytes).sum()
     }
 
-    /// Checks that the target is apart from Kafka's directories, holds no data other than an unfinished
+    /// The position in `from` of the directory that holds `replica`.
+    fn source_of(&self, replica: &KafkaPartitionDir) -> usize {
+        self.sources.iter().position(|source| replica.path.parent() == Some(&source.path)).unwrap_or(0)
+    }
+
+    fn target_of(&self, replica: &KafkaPartitionDir) -> usize {
+        if self.targets.len() > 1 { self.source_of(replica) } else { 0 }
+    }
+
+    /// Checks that the target at `position` is apart from Kafka's directories, holds no data other than an unfinished
     /// import, and has enough free space.
-    fn check_target(&self) -> Result<(), String> {
-        let target = std::path::absolute(&self.target).unwrap_or_default();
-        let shown = self.target.display();
+    fn check_target(&self, position: usize) -> Result<(), String> {
+        let target = std::path::absolute(&self.targets[position]).unwrap_or_default();
+        let shown = self.targets[position].display();
         let existing = target.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
         let mut missing = target.ancestors().take_while(|path| !path.exists());
         if missing.any(|path| path.ends_with("..")) {
@@ -168,7 +197,8 @@ impl ImportPlan {
         }
         let freed = DataDir::room_for_import(&target).map_err(|error| error.to_string())?;
         // Allow 1% for the indexes, which take less than that.
-        let needed = self.bytes() + self.bytes() / 100 + PARTITION_OVERHEAD_BYTES * self.partitions() as u64;
+        let replicas = self.replicas.values().filter(|(replica, _)| self.target_of(replica) == position);
+        let needed: u64 = replicas.map(|(_, bytes)| bytes + bytes / 100 + PARTITION_OVERHEAD_BYTES).sum();
         match sys::disk_space(&existing) {
             Ok((1.., available)) if available + freed < needed => Err(format!(
                 "{shown} has {} bytes of free space, and {needed} are needed; free some, \
@@ -183,7 +213,11 @@ impl ImportPlan {
     /// then marks the import as finished. `copied_bytes` counts the progress. Returns notes for the user
     /// about individual partitions.
     pub fn execute(&self, copied_bytes: &AtomicU64) -> Result<Vec<String>, String> {
-        let dir = DataDir::begin_import(&self.target).map_err(|error| error.to_string())?;
+        let dirs = self
+            .targets
+            .iter()
+            .map(|target| DataDir::begin_import(target).map_err(|error| error.to_string()));
+        let dirs = dirs.collect::<Result<Vec<_>, _>>()?;
         let disk: Arc<dyn Disk> = Arc::new(OsDisk);
         let mut queue: Vec<_> = self.replicas.iter().collect();
         queue.sort_by_key(|(_, (_, bytes))| std::cmp::Reverse(*bytes));
@@ -196,7 +230,11 @@ impl ImportPlan {
                 queue.get(next.fetch_add(1, Relaxed)).filter(|_| !has_failed.load(Relaxed))
             {
                 let partition_notes = replica
-                    .import_into(&store, dir.path.join(name.to_string()), copied_bytes)
+                    .import_into(
+                        &store,
+                        dirs[self.target_of(replica)].path.join(name.to_string()),
+                        copied_bytes,
+                    )
                     .inspect_err(|_| has_failed.store(true, Relaxed))?;
                 notes.extend(partition_notes.iter().map(|note| format!("{name} {note}")));
             }
@@ -212,8 +250,13 @@ impl ImportPlan {
         })?;
         self.sources.iter().try_for_each(KafkaLogDir::check_untouched)?;
         let finish = || -> Result<(), Box<dyn std::error::Error>> {
-            self.seed.install(&disk, &dir.path, self.node, self.metadata_hash)?;
-            Ok(dir.finish_import()?)
+            let (own, further) = dirs.split_first().expect("there is a target");
+            let paths =
+                further.iter().map(|dir| std::path::absolute(&dir.path)).collect::<Result<Vec<_>, _>>()?;
+            DirList::create(&*disk, &own.path, &paths)?;
+            self.seed.install(&disk, &own.path, self.node, self.metadata_hash)?;
+            own.finish_import()?;
+            Ok(further.iter().try_for_each(DataDir::finish_further_import)?)
         };
         finish().map_err(|error| error.to_string()).map(|()| notes.concat())
     }

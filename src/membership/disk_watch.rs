@@ -1,4 +1,4 @@
-//! Watches the node's own disk, so that a node whose disk hangs gives up its leaderships.
+//! Watches the node's disks, so that a node whose disk hangs gives up its leaderships.
 //!
 //! One long operation proves nothing: a healthy disk may take many seconds to sync a large file. So when an
 //! operation runs and none of its kind ends, the node tries a small write and sync of its own. The disk hangs
@@ -28,10 +28,11 @@ impl LifecycleManager {
         if self.config.cluster.bootstrap_controllers.is_empty() {
             return;
         }
-        let is_disk_hung = self.is_disk_hung.clone();
+        let hung_disks = self.hung_disks.clone();
         let controller = self.controller.clone();
         spawn_on(&self.runtime, async move {
             let mut detector = HangDetector::default();
+            let mut was_hung = false;
             let mut last_probe: Option<AbortOnDrop<()>> = None;
             loop {
                 tokio::time::sleep(SAMPLE_INTERVAL).await;
@@ -40,7 +41,8 @@ impl LifecycleManager {
                     last_probe = Some(AbortOnDrop(spawn(count_as_progress(activity.clone(), probe()))));
                 }
                 let is_hung = samples_without_progress >= HUNG_AFTER_SAMPLES;
-                match (is_disk_hung.swap(is_hung, Ordering::Relaxed), is_hung) {
+                hung_disks.fetch_add(i32::from(is_hung) - i32::from(was_hung), Ordering::Relaxed);
+                match (std::mem::replace(&mut was_hung, is_hung), is_hung) {
                     (false, true) => tracing::error!(
                         "the disk hangs: a write or a sync has not returned for {} s, so this node asks the \
                          others to take over; check the disk",

@@ -5,7 +5,6 @@
 //! id, the node stops.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::{LifecycleManager, REQUEST_TIMEOUT, RegistrationStep};
@@ -105,7 +104,7 @@ impl LifecycleManager {
         let mut term = self.controller.as_ref().map(|controller| controller.quorum.term.subscribe());
         loop {
             // A report asks for unfencing, which a broker whose disk hangs must not do.
-            let is_disk_hung = self.is_disk_hung.load(Ordering::Relaxed);
+            let is_disk_hung = self.is_disk_hung();
             let report = reports.borrow_and_update().clone().filter(|_| !is_disk_hung);
             let heartbeat = BrokerHeartbeat { node: config.node_id, broker_epoch, report };
             match self.try_request(heartbeat, HEARTBEAT_TIMEOUT.min(config.session_timeout / 3)).await {

@@ -4,7 +4,6 @@
 //! requests, such as the long poll for metadata, then leave the frozen one too.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::LifecycleManager;
@@ -30,7 +29,7 @@ impl LifecycleManager {
                 node: self.config.broker.node_id,
                 broker_epoch,
                 timeout_ms: timeout.as_millis() as u64,
-                is_disk_hung: self.is_disk_hung.load(Ordering::Relaxed),
+                is_disk_hung: self.is_disk_hung(),
             };
             if self.try_request(keep_alive, RESPONSE_TIMEOUT.min(timeout / 2)).await.is_some() {
                 tokio::time::sleep(interval).await;

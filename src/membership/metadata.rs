@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use super::{LifecycleManager, REQUEST_TIMEOUT};
+use crate::config::Config;
 use crate::controller::{FetchMetadata, MetadataDelta, ReplicaLogEnd, ReplicaReport};
 use crate::metadata::MetadataImage;
 use crate::platform::{blocking, off_workers_if};
@@ -49,7 +50,7 @@ impl LifecycleManager {
             if view.broker_epoch.is_some() && is_due {
                 reported_fault_count = fault_count;
                 let is_long = view.image.user_partitions > MAX_INLINE_PARTITIONS;
-                let report = Some(off_workers_if(is_long, || build_replica_report(&view)));
+                let report = Some(off_workers_if(is_long, || build_replica_report(&view, &self.config)));
                 // A fenced broker sends even an unchanged report, because the heartbeat that follows asks for
                 // unfencing.
                 self.report
@@ -82,9 +83,8 @@ impl LifecycleManager {
             self.locator.identity.raise_format(image.cluster_level())?;
         }
         if is_publishing && !was_publishing {
-            self.replica_manager.clean_up_data_dir(&image).map_err(QuorumError::Sweep)?;
-        }
-        if is_publishing {
+            self.replica_manager.apply_first_image(image.clone()).map_err(QuorumError::Sweep)?;
+        } else if is_publishing {
             self.replica_manager.apply_image(image.clone());
         }
         Ok((image, is_publishing))
@@ -111,8 +111,9 @@ fn next_image(mut image: Arc<MetadataImage>, delta: MetadataDelta) -> Result<Arc
 /// Lists this broker's offline and damaged replicas, and the log ends of its leaderless partitions. A
 /// partition that no other broker hosts is left out, because the controller could elect no other leader for
 /// it, unless its log is being opened again and so needs an election of its own.
-fn build_replica_report(view: &PartitionView) -> ReplicaReport {
-    let mut report = ReplicaReport::default();
+fn build_replica_report(view: &PartitionView, config: &Config) -> ReplicaReport {
+    let is_cordoned = view.image.config_layers(config).are_all_log_dirs_cordoned();
+    let mut report = ReplicaReport { is_cordoned, ..ReplicaReport::default() };
     let is_unfenced = view.is_unfenced();
     let is_reported = |replica: &LocalReplica<'_>| {
         replica.state.is_hosted_by_other_than(view.node)
@@ -123,6 +124,7 @@ fn build_replica_report(view: &PartitionView) -> ReplicaReport {
         let key = (replica.topic.id, replica.index);
         let state = replica.state;
         report.damaged.extend(replica.damaged_in_epoch.map(|epoch| (key, epoch)));
+        report.lost.extend(replica.is_lost.then_some(key));
         report.reopening.extend(replica.reopening_after_epoch.map(|epoch| (key, epoch)));
         match replica.partition.and_then(|partition| partition.last_epoch_and_end_offset().ok()) {
             None => _ = report.offline.insert(key),

@@ -15,7 +15,7 @@ mod stamps;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicI32;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -85,8 +85,8 @@ pub struct LifecycleManager {
     registration_step: parking_lot::Mutex<RegistrationStep>,
     /// When an active controller last served a request of this node.
     last_response_at: parking_lot::Mutex<Option<Instant>>,
-    /// Whether the disk has stopped responding. See [`Self::watch_disk`].
-    is_disk_hung: Arc<AtomicBool>,
+    /// How many disks have stopped responding. See [`Self::watch_disk`].
+    hung_disks: Arc<AtomicI32>,
 }
 
 impl LifecycleManager {
@@ -115,7 +115,7 @@ impl LifecycleManager {
             producer_ids: Mutex::default(),
             registration_step: parking_lot::Mutex::new(RegistrationStep::Requested),
             last_response_at: parking_lot::Mutex::default(),
-            is_disk_hung: Arc::default(),
+            hung_disks: Arc::default(),
         });
         spawn(membership.clone().follow_metadata());
         spawn(membership.clone().keep_stamping());
@@ -142,7 +142,7 @@ impl LifecycleManager {
     }
 
     pub fn is_disk_hung(&self) -> bool {
-        self.is_disk_hung.load(std::sync::atomic::Ordering::Relaxed)
+        self.hung_disks.load(std::sync::atomic::Ordering::Relaxed) > 0
     }
 
     pub fn registration_step(&self) -> RegistrationStep {

@@ -24,7 +24,7 @@ message! {
         pub is_controller: bool,
         /// What `/healthz` names. Without one the node is ready.
         pub problem: Option<NodeProblem>,
-        /// `None` if the file system does not tell its size.
+        /// The fullest of the node's disks. `None` if the file system does not tell its size.
         pub disk: Option<DiskUse>,
         /// Whether records are refused for lack of space.
         pub is_disk_full: bool,
@@ -54,6 +54,8 @@ message! {
         /// ListPartitionReassignments, this needs no controller.
         pub moves: Option<Vec<(String, Vec<ReportedMove>)>>,
         pub tiering: TieringReport,
+        /// The path of each log directory that is offline, and the reason.
+        pub offline_log_dirs: Vec<(String, String)>,
     }
 
     /// How tiered storage fares on a broker. It is the default while that is off, or all is well.

@@ -5,6 +5,7 @@
 //! shutdown: it hands over the leadership of its partitions and of the quorum, responds to the requests that
 //! it has read, and syncs every log to disk.
 
+mod directories;
 mod dynamic_security;
 mod embedded;
 mod error;
@@ -30,7 +31,7 @@ use crate::broker::{BrokerServer, Environment};
 use crate::config::{Address, Config, Durability, Listener};
 use crate::http::{self, HttpState};
 use crate::network::{self, BoundListener, SocketServer, TcpTransport};
-use crate::platform::{AbortOnDrop, DiskSpace, Meter, blocking, spawn, sys};
+use crate::platform::{AbortOnDrop, Meter, blocking, spawn, sys};
 use crate::remote::Store;
 use crate::security::ListenerSecurity;
 use crate::storage::DataDir;
@@ -139,8 +140,7 @@ impl Node {
         let meter = Arc::new(Meter::new());
         let remote_store = config.has_store().then(|| Store::open(&config.remote, &meter)).transpose();
         let remote_store = remote_store.map_err(|why| ErrorCause::Store(config.references.hide_in(&why)))?;
-        let data_dir = DataDir::open(&config.data_dir)
-            .map_err(|error| ErrorCause::from_data_dir_error(error, &config.data_dir))?;
+        let (data_dir, log_dirs) = directories::open(&config)?;
         // A node that is its own only controller, with no controller listener, needs no control thread.
         let has_peers = config.cluster.controller_listener.is_some() || !config.cluster.is_controller;
         let (control_thread, control_runtime) = has_peers.then(ControlThread::start).transpose()?.unzip();
@@ -174,13 +174,10 @@ impl Node {
         let max_controller_connections = spare * 3 / 4;
 
         let data_path = data_dir.path.clone();
-        let space = DiskSpace::new(&data_path, config.broker.disk_reserve_bytes, config.broker.ballast_bytes);
         let to_brokers = TcpTransport::new(security.to_brokers, meter.clone());
         let to_controllers = TcpTransport::new(security.to_controllers, meter.clone());
         let environment = Environment {
-            disk: space.disk(),
-            space: Some(space),
-            data_dir: data_path.clone(),
+            log_dirs,
             max_open_files,
             to_brokers: to_brokers.clone(),
             to_controllers: to_controllers.clone(),
@@ -230,7 +227,7 @@ impl Node {
             unopened_listeners: config.listeners.iter().map(take_security).zip(broker_listeners).collect(),
             readiness_task: None,
             _control: control_thread,
-            data_dir: data_dir.into(),
+            data_dir,
         })
     }
 

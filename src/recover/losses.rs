@@ -1,7 +1,7 @@
 //! Says what each partition may lose in a recovery, from the survivor's last metadata and the ends of its logs.
 //! It only reads.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::successor::surviving_replicas;
@@ -40,32 +40,39 @@ pub struct Losses {
     pub unknown: Vec<TopicPartition>,
 }
 
-/// `node` is the survivor whose data directory is `dir`.
+/// `node` is the survivor whose log directories are `dirs`.
 pub(super) fn assess(
     image: &MetadataImage,
     survivors: &BTreeSet<NodeId>,
     node: NodeId,
-    dir: &Path,
+    dirs: &[&Path],
 ) -> LogResult<Losses> {
-    let mut present: BTreeSet<_> =
-        OsDisk.list(dir)?.iter().filter_map(|name| TopicPartition::from_dir_name(name)).collect();
-    // After a power cut, a partition's last records, or all of them, may be only in the journal.
-    let journaled = JournalScan::of_stopped_node(&OsDisk, dir)?.end_offsets()?;
-    present.extend(journaled.keys().cloned());
+    let mut present = BTreeMap::new();
+    let mut journaled = BTreeMap::new();
+    for dir in dirs {
+        // After a power cut, a partition's last records, or all of them, may be only in the journal.
+        let end_offsets = JournalScan::of_stopped_node(&OsDisk, dir)?.end_offsets()?;
+        let listed = OsDisk.list(dir)?.into_iter().filter_map(|name| TopicPartition::from_dir_name(&name));
+        present.extend(listed.chain(end_offsets.keys().cloned()).map(|name| (name, *dir)));
+        journaled.extend(end_offsets);
+    }
     let mut partitions = Vec::new();
     for topic in image.topics.values() {
         for (partition, state) in (0..).zip(&topic.partitions) {
             let name = TopicPartition { topic: topic.name.clone(), partition };
-            let is_present = present.remove(&name);
+            let dir = present.remove(&name);
             let mut replicas = surviving_replicas(state, survivors);
-            replicas.retain(|replica| *replica != node || is_present);
+            replicas.retain(|replica| *replica != node || dir.is_some());
             let was_in_sync = |replica: &NodeId| state.isr.contains(replica) || state.elr.contains(replica);
             let loss = match &replicas[..] {
                 [] => Loss::Lost,
                 _ if replicas.iter().any(was_in_sync) => Loss::InSync,
                 _ => Loss::Behind,
             };
-            let end = replicas.contains(&node).then(|| log_end(&dir.join(name.to_string()))).transpose()?;
+            let end = dir
+                .filter(|_| replicas.contains(&node))
+                .map(|dir| log_end(&dir.join(name.to_string())))
+                .transpose()?;
             let end =
                 end.map(|end| journaled.get(&name).filter(|it| **it > end.0).map_or(end, |it| (*it, None)));
             let (log_end_offset, last_timestamp_ms) = end.unzip();
@@ -73,7 +80,7 @@ pub(super) fn assess(
             partitions.push(PartitionLoss { name, loss, replicas, log_end_offset, last_timestamp_ms });
         }
     }
-    Ok(Losses { partitions, unknown: present.into_iter().collect() })
+    Ok(Losses { partitions, unknown: present.into_keys().collect() })
 }
 
 /// The offset after the last whole batch in a partition directory, and that batch's highest timestamp.

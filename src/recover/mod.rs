@@ -15,7 +15,7 @@ pub use self::losses::{Loss, Losses};
 use crate::config::Address;
 use crate::platform::Disk;
 use crate::quorum::{Recovery, StoredMetadata};
-use crate::storage::NodeIdentity;
+use crate::storage::{DirList, NodeIdentity};
 use crate::types::{Id, NodeId};
 
 /// What the operator has asked for.
@@ -108,7 +108,10 @@ impl RecoveryPlan {
     /// What each partition may have lost. It reads the end of each log from the real file system.
     pub fn losses(&self) -> Result<Losses, String> {
         let Some(old) = &self.recovery.old else { return Ok(Losses::default()) };
-        losses::assess(&old.image, &self.surviving_brokers(old), self.node(), &self.dir)
+        let list = DirList::read(&*self.disk, &self.dir).map_err(|error| error.to_string())?;
+        let further = list.iter().flat_map(DirList::paths).filter(|path| self.disk.list(path).is_ok());
+        let dirs: Vec<&Path> = further.chain([&*self.dir]).collect();
+        losses::assess(&old.image, &self.surviving_brokers(old), self.node(), &dirs)
             .map_err(|error| format!("cannot read {error}; run the command as the user who runs the node"))
     }
 

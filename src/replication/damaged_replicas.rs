@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::partition_view::HostedPartition;
-use super::{Partition, ReplicaManager};
+use super::{LogDir, Partition, ReplicaManager};
 use crate::metadata::PartitionState;
 use crate::platform::blocking;
 use crate::storage::LogError;
@@ -23,7 +23,7 @@ use crate::types::{NodeId, Offset};
 /// How many bytes the scrub reads between two pauses.
 const SCRUB_STEP_BYTES: u64 = 1 << 20;
 
-/// What the replica manager is to do with a replica that is damaged, or offline after a disk error.
+/// What the replica manager is to do with a replica that is damaged, offline after a disk error, or lost.
 pub(super) enum FailedReplicaAction {
     /// Close the damaged log, so that the replica leaves the ISR.
     TakeOffline,
@@ -33,6 +33,8 @@ pub(super) enum FailedReplicaAction {
     AwaitNewEpoch,
     /// Try again to open the log as it is.
     Reopen,
+    /// Start an empty log in place of one whose directory has been given up.
+    BeginAgain,
 }
 
 /// The action that is due for the replica on `node`. `None` if the replica is healthy, or must wait.
@@ -61,6 +63,13 @@ pub(super) fn next_action(
         HostedPartition::Reopening(last_epoch) if state.leader_epoch > *last_epoch && !is_trusted => {
             Some(FailedReplicaAction::Reopen)
         }
+        // Until the controller has forgotten the replica, an empty log could be elected in its name.
+        HostedPartition::Missing { is_lost: true }
+            if !state.is_hosted_by_other_than(node)
+                || !(is_trusted || state.last_known_elr.contains(&node)) =>
+        {
+            Some(FailedReplicaAction::BeginAgain)
+        }
         HostedPartition::OpenFailed { .. } if is_attempt_due => Some(FailedReplicaAction::Reopen),
         _ => None,
     }
@@ -68,9 +77,9 @@ pub(super) fn next_action(
 
 /// Whenever a read or the scrub meets a bad batch, checks the suspect segments in full, and has the replica
 /// manager act on any damage that is confirmed. Runs until it is dropped.
-pub(super) async fn examine_suspects(manager: &Arc<ReplicaManager>) {
+pub(super) async fn examine_suspects(manager: &Arc<ReplicaManager>, dir: &LogDir) {
     loop {
-        manager.store.damage_suspected.notified().await;
+        dir.store.damage_suspected.notified().await;
         let manager = manager.clone();
         blocking(move || {
             // Errors are ignored, because a log that is out of service has nothing to examine.

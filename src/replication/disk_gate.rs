@@ -29,7 +29,7 @@ impl DiskGate {
         self.space.as_ref().is_some_and(|space| space.is_full())
     }
 
-    pub(super) fn space(&self) -> Option<Arc<DiskSpace>> {
+    pub fn space(&self) -> Option<Arc<DiskSpace>> {
         self.space.clone()
     }
 }

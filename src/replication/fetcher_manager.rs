@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::fetcher_assignment::{Assignment, AssignmentChange, FetcherId, LeaderRoutes, leader_routes};
 use super::leader_client::LeaderClient;
 use super::replica_fetcher::ReplicaFetcher;
-use super::{DiskGate, LeaderLinks, MetadataCache, PartitionView, ReplicationThrottles};
+use super::{LeaderLinks, MetadataCache, PartitionView, ReplicationThrottles};
 use crate::config::Config;
 use crate::network::{NodeClient, SenderIdentity};
 use crate::platform::spawn;
@@ -23,7 +23,6 @@ pub struct ReplicaFetcherManager {
     pub config: Arc<Config>,
     pub metadata_cache: Arc<MetadataCache>,
     pub throttles: Arc<ReplicationThrottles>,
-    pub disk_gate: DiskGate,
     pub node_client: Arc<NodeClient>,
     pub leader_links: Arc<LeaderLinks>,
     /// How this process identifies itself to leaders.
@@ -81,14 +80,7 @@ impl ReplicaFetcherManager {
             link: self.leader_links.open(id.leader),
             route: routes[&id.leader].clone(),
         };
-        let fetcher = ReplicaFetcher::new(
-            id,
-            serial,
-            client,
-            self.config.clone(),
-            self.throttles.clone(),
-            self.disk_gate.clone(),
-        );
+        let fetcher = ReplicaFetcher::new(id, serial, client, self.config.clone(), self.throttles.clone());
         let (changes, receiver) = mpsc::unbounded_channel();
         spawn(fetcher.run(receiver));
         FetcherHandle { changes, partition_count: 0 }

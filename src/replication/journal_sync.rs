@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::partition_context::PartitionContext;
-use super::{Partition, ReplicaManager};
+use super::{LogDir, Partition, ReplicaManager};
 use crate::platform::{blocking, spawn};
 use crate::storage::JournalOutcome;
 
@@ -26,28 +26,30 @@ const RETIRE_BACKOFF: Duration = Duration::from_secs(1);
 pub(super) struct JournalQueue(Mutex<Option<Vec<Arc<Partition>>>>);
 
 impl PartitionContext {
-    /// Includes `partition` in the next round.
+    /// Includes `partition` in the next round of its directory's journal.
     pub(super) fn sync_through_journal(self: &Arc<Self>, partition: Arc<Partition>) {
-        let mut queue = self.journal_queue.0.lock();
+        let dir = partition.log_dir().clone();
+        let mut queue = dir.journal_queue.0.lock();
         if queue.is_none() {
             // The new task does not run before the calling one pauses. So all partitions of a request get into
             // the first round.
             let context = self.clone();
-            spawn(blocking(move || while context.run_round() {}));
+            let dir = dir.clone();
+            spawn(blocking(move || while context.run_round(&dir) {}));
         }
         queue.get_or_insert_default().push(partition);
     }
 
     /// Returns `false`, and marks the rounds as ended, if no partition waits.
-    fn run_round(&self) -> bool {
-        let mut queue = self.journal_queue.0.lock();
+    fn run_round(&self, dir: &LogDir) -> bool {
+        let mut queue = dir.journal_queue.0.lock();
         queue.take_if(|waiting| waiting.is_empty());
         let Some(partitions) = queue.as_mut().map(std::mem::take) else { return false };
         drop(queue);
 
         let started_at = Instant::now();
         let logs: Vec<_> = partitions.iter().map(|partition| &partition.log).collect();
-        let outcomes = self.store.sync_through_journal(&logs);
+        let outcomes = dir.store.sync_through_journal(&logs);
         self.sync_seconds.record(started_at.elapsed());
         // A request waits for its partitions in the order in which they came. Going backwards wakes it once.
         for (partition, outcome) in partitions.iter().zip(outcomes).rev() {
@@ -61,9 +63,9 @@ impl PartitionContext {
 }
 
 impl ReplicaManager {
-    /// The most space that the journal may take: `log.journal.bytes`, or its default for this disk.
-    pub(super) fn max_journal_bytes(&self) -> u64 {
-        let disk_bytes = || self.store.space.get()?.total_bytes();
+    /// The most space that the journal of `dir` may take: `log.journal.bytes`, or its default for this disk.
+    pub(super) fn max_journal_bytes(&self, dir: &LogDir) -> u64 {
+        let disk_bytes = || dir.store.space.get()?.total_bytes();
         let default = || {
             disk_bytes().map_or(UNKNOWN_DISK_MAX_BYTES, |it| DEFAULT_MAX_BYTES.min(it / DEFAULT_DISK_SHARE))
         };
@@ -71,13 +73,16 @@ impl ReplicaManager {
     }
 
     /// Retires each file of the journal once it is sealed. Runs until it is dropped.
-    pub(super) async fn retire_journal_files(&self) {
+    pub(super) async fn retire_journal_files(&self, dir: &LogDir) {
         loop {
-            self.store.await_sealed_journal_file().await;
-            let store = self.store.clone();
+            dir.store.await_sealed_journal_file().await;
+            let store = dir.store.clone();
             let view = self.metadata_cache.view();
-            let retire =
-                move || store.retire_journal_files(view.open_partitions().map(|partition| &partition.log));
+            let retire = move || {
+                store.retire_journal_files(
+                    view.open_partitions().map(|it| &it.log).filter(|log| log.is_in(&store)),
+                )
+            };
             if !blocking(retire).await {
                 tokio::time::sleep(RETIRE_BACKOFF).await;
             }

@@ -68,14 +68,16 @@ fn try_due_replicas(
     now: Instant,
 ) {
     attempts.retain(|_, it| now - it.last_at < backoff * (4 << MAX_DOUBLINGS));
-    if manager.disk_gate.is_full() {
-        return;
-    }
     let view = manager.metadata_cache.view();
     let mut due = BTreeSet::new();
-    // One warning stands for all replicas, because they share the disk.
+    // One warning stands for all replicas, because they usually share the disk.
     let mut warning = None;
     for replica in view.replicas().filter(awaits_attempt) {
+        let name = TopicPartition { topic: replica.topic.name.clone(), partition: replica.index };
+        let dir = manager.log_dirs().dir_of(&name);
+        if !dir.is_online() || dir.gate.is_full() {
+            continue;
+        }
         let key = (replica.topic.id, replica.index);
         let attempts = attempts.entry(key).or_insert(Attempts { count: 0, last_at: now });
         if now - attempts.last_at < backoff * (1 << attempts.count.min(MAX_DOUBLINGS)) {
@@ -85,8 +87,7 @@ fn try_due_replicas(
         let prepared = match view.hosted_partition(&replica.topic.name, replica.index) {
             Some((_, HostedPartition::Open(partition))) => partition.log.prepare_to_reopen(),
             Some((_, HostedPartition::OpenFailed { had_records })) => {
-                let name = TopicPartition { topic: replica.topic.name.clone(), partition: replica.index };
-                prepare_to_open_again(&manager.store, manager.data_dir.join(name.to_string()), *had_records)
+                prepare_to_open_again(&dir.store, dir.path.join(name.to_string()), *had_records)
             }
             _ => continue,
         };

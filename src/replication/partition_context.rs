@@ -8,13 +8,11 @@ use metrics::Histogram;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
-use super::Partition;
-use super::journal_sync::JournalQueue;
 use super::stalled_followers::StallWatch;
 use super::write_back::WriteBack;
+use super::{LogDirs, Partition};
 use crate::platform::Meter;
 use crate::remote::RemoteReader;
-use crate::storage::LogStore;
 use crate::types::{NodeId, TopicId};
 
 /// How many partitions may sync in place at once. That is enough for many syncs to share one commit of the file
@@ -26,11 +24,10 @@ const PARALLEL_SYNCS: usize = 32;
 pub(super) struct PartitionContext {
     /// This broker's id.
     pub node: NodeId,
-    pub store: Arc<LogStore>,
+    pub log_dirs: Arc<LogDirs>,
     /// `None` while tiered storage is off.
     pub remote: Option<Arc<RemoteReader>>,
     pub missing_store_warning: Once,
-    pub journal_queue: JournalQueue,
     pub sync_permits: Semaphore,
     pub sync_seconds: Histogram,
     pub write_back: WriteBack,
@@ -45,7 +42,7 @@ pub(super) struct PartitionContext {
 impl PartitionContext {
     pub fn new(
         node: NodeId,
-        store: Arc<LogStore>,
+        log_dirs: Arc<LogDirs>,
         remote: Option<Arc<RemoteReader>>,
         meter: &Meter,
     ) -> Arc<Self> {
@@ -56,10 +53,9 @@ impl PartitionContext {
         );
         Arc::new(Self {
             node,
-            store,
+            log_dirs,
             remote,
             missing_store_warning: Once::new(),
-            journal_queue: JournalQueue::default(),
             sync_permits: Semaphore::new(PARALLEL_SYNCS),
             sync_seconds,
             write_back: WriteBack::default(),

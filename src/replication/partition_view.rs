@@ -68,6 +68,9 @@ pub(super) enum HostedPartition {
     /// The log could not be opened because of a disk error, and is tried again later. `had_records` says
     /// whether its directory had any then.
     OpenFailed { had_records: bool },
+    /// The start has not found the log. It may be in a directory that is absent or, if `is_lost`, was in one that has
+    /// been given up.
+    Missing { is_lost: bool },
     /// A disk error took the log offline, and the disk works again. The log is opened in a leader epoch after
     /// the one given.
     Reopening(LeaderEpoch),
@@ -91,6 +94,8 @@ pub struct LocalReplica<'a> {
     pub damaged_in_epoch: Option<LeaderEpoch>,
     /// If the log is about to be opened again after a disk error, the last leader epoch in which it took part.
     pub reopening_after_epoch: Option<LeaderEpoch>,
+    /// Whether the log was in a directory that has been given up.
+    pub is_lost: bool,
 }
 
 impl HostedTopic {
@@ -116,10 +121,12 @@ impl HostedTopic {
             partition: None,
             damaged_in_epoch: None,
             reopening_after_epoch: None,
+            is_lost: false,
         };
         match hosted {
             HostedPartition::NotHosted => return None,
             HostedPartition::OpenFailed { .. } => {}
+            HostedPartition::Missing { is_lost } => replica.is_lost = *is_lost,
             HostedPartition::Reopening(epoch) => replica.reopening_after_epoch = Some(*epoch),
             HostedPartition::Damaged(epoch) => replica.damaged_in_epoch = Some(*epoch),
             HostedPartition::Open(partition) => replica.partition = Some(partition),
@@ -166,6 +173,7 @@ impl PartitionView {
         match self.hosted_partition(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.1 {
             HostedPartition::NotHosted => Err(ErrorCode::NotLeaderOrFollower),
             HostedPartition::OpenFailed { .. }
+            | HostedPartition::Missing { .. }
             | HostedPartition::Reopening(_)
             | HostedPartition::Damaged(_) => Err(ErrorCode::KafkaStorageError),
             HostedPartition::Open(partition) => Ok(partition),

@@ -8,12 +8,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use super::{Partition, ReplicaManager, damaged_replicas, offline_replicas};
+use super::log_dirs::watch_log_dirs;
+use super::{LogDir, Partition, ReplicaManager, damaged_replicas, offline_replicas};
 use crate::config::BrokerConfig;
 use crate::platform::{Now, blocking, sys};
-use crate::storage::{LogError, LogResult};
+use crate::storage::{LogError, LogResult, LogStore};
 
 /// The shortest interval of any task. Some of the settings allow zero, which must not make a busy loop.
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
@@ -32,24 +34,34 @@ pub async fn run_periodic_tasks(manager: Arc<ReplicaManager>) {
         "apply retention to",
         |partition| partition.apply_retention(Now::wall_ms()),
     );
-    let ballast = async {
-        while let Some(space) = manager.disk_gate.space() {
-            blocking(move || space.refill_ballast()).await;
-            tokio::time::sleep(BALLAST_INTERVAL).await;
-        }
-    };
     tokio::join!(
         write_checkpoints(&manager),
-        manager.retire_journal_files(),
+        join_all(manager.log_dirs().present().map(|dir| run_for_directory(&manager, dir))),
+        watch_log_dirs(&manager),
         retention,
         expire_producers(&manager),
         run_cleaner(&manager),
         manager.context.stall_watch.run(&manager.config, &manager.metadata_cache),
-        ballast,
         offline_replicas::reopen_offline_replicas(&manager),
         damaged_replicas::scrub(&manager),
         return_memory_after_large_changes(&manager),
-        damaged_replicas::examine_suspects(&manager)
+    );
+}
+
+/// Runs the tasks that each log directory has for itself.
+async fn run_for_directory(manager: &Arc<ReplicaManager>, dir: &LogDir) {
+    let ballast = async {
+        while let Some(space) = dir.gate.space() {
+            if dir.is_online() {
+                blocking(move || space.refill_ballast()).await;
+            }
+            tokio::time::sleep(BALLAST_INTERVAL).await;
+        }
+    };
+    tokio::join!(
+        manager.retire_journal_files(dir),
+        ballast,
+        damaged_replicas::examine_suspects(manager, dir)
     );
 }
 
@@ -61,15 +73,14 @@ fn current_config(manager: &ReplicaManager) -> BrokerConfig {
 async fn write_checkpoints(manager: &ReplicaManager) {
     loop {
         tokio::time::sleep(manager.config.broker.checkpoint_interval.max(MIN_INTERVAL)).await;
-        let store = manager.store.clone();
+        let dirs = manager.log_dirs().clone();
         let view = manager.metadata_cache.view();
         blocking(move || {
             let partitions: Vec<_> = view.open_partitions().collect();
-            let logs: Vec<_> = partitions.iter().map(|partition| &partition.log).collect();
-            for (position, error) in store.checkpoint_all(&logs) {
+            for (position, error) in dirs.for_logs_by_dir(&partitions, LogStore::checkpoint_all) {
                 log_failure("checkpoint", partitions[position], &error);
             }
-            store.resume_or_remove_journal();
+            dirs.present().for_each(|dir| dir.store.resume_or_remove_journal());
         })
         .await;
     }
@@ -98,7 +109,9 @@ async fn run_cleaner(manager: &ReplicaManager) {
         let memory_bytes = current_config(manager).cleaner_memory_bytes.min(max_memory_bytes);
         let view = manager.metadata_cache.view();
         blocking(move || {
-            for partition in view.compacted_partitions() {
+            for partition in
+                view.compacted_partitions().filter(|it| !it.context.log_dirs.is_copying(&it.name))
+            {
                 let compacted = compact(partition, max_lag, memory_bytes);
                 compacted.unwrap_or_else(|error| log_failure("compact", partition, &error));
             }

@@ -16,13 +16,13 @@ use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use super::ReplicationThrottles;
 use super::fetch_wire::{ReplicaPartitionResponse, TopicIdAndIndex};
 use super::fetcher_assignment::{AssignmentChange, FetcherId};
 use super::followed_partitions::{FollowedPartitions, INITIAL_BACKOFF, Turn, backoff};
 use super::follower_disk_work::{DiskWork, LARGE_RECORDS_BYTES};
 use super::leader_client::{FetchResult, LeaderClient};
 use super::session_wire::{FetchPosition, MAX_PARTITIONS_PER_MESSAGE, PollLimits, SessionFetch};
-use super::{DiskGate, ReplicationThrottles};
 use crate::config::{Config, is_internal_topic};
 
 /// How long a throttled fetcher pauses when the throttle has too few bytes left.
@@ -45,7 +45,6 @@ pub(super) struct ReplicaFetcher {
     client: Arc<LeaderClient>,
     config: Arc<Config>,
     throttles: Arc<ReplicationThrottles>,
-    disk_gate: DiskGate,
     partitions: FollowedPartitions,
     disk_work: DiskWork,
     poll: RequestInFlight,
@@ -72,14 +71,12 @@ impl ReplicaFetcher {
         client: LeaderClient,
         config: Arc<Config>,
         throttles: Arc<ReplicationThrottles>,
-        disk_gate: DiskGate,
     ) -> Self {
         Self {
             id,
             client: Arc::new(client),
             config,
             throttles,
-            disk_gate,
             partitions: FollowedPartitions::default(),
             disk_work: DiskWork::new(),
             poll: None,
@@ -248,14 +245,13 @@ impl ReplicaFetcher {
 
     /// The positions of up to `limit` partitions that are due. The caller must send them.
     fn take_positions(&mut self, limit: usize, now: Instant) -> Vec<FetchPosition> {
-        let is_disk_full = self.disk_gate.is_full();
         let retry_at = now + self.config.broker.replica_fetch_wait;
         let must_sync = self.id.syncs_before_fetch;
         let mut positions = Vec::new();
         while positions.len() < limit {
             let Some((turn, partition, leader_epoch)) = self.partitions.take_due() else { break };
             // The internal topics may use the disk's reserve, so that offsets and transactions still commit.
-            if is_disk_full && !is_internal_topic(&partition.name.topic) {
+            if partition.log_dir().gate.is_full() && !is_internal_topic(&partition.name.topic) {
                 self.partitions.pause_and_forget(turn, retry_at);
                 continue;
             }
@@ -276,35 +272,28 @@ impl ReplicaFetcher {
         self.failures = 0;
         let now = Instant::now();
         let busy_before = self.disk_work.count();
-        let is_disk_full = self.disk_gate.is_full();
         for (turn, response) in responses {
             if self.id.throttle_rate.is_some() {
                 self.throttles.follower.spend(response.records.len());
             }
-            self.process_response(turn, response, is_disk_full, now);
+            self.process_response(turn, response, now);
         }
         if self.disk_work.count() > busy_before {
             self.disk_work_started_at = Instant::now();
         }
     }
 
-    fn process_response(
-        &mut self,
-        turn: Turn,
-        mut response: ReplicaPartitionResponse,
-        is_disk_full: bool,
-        now: Instant,
-    ) {
+    fn process_response(&mut self, turn: Turn, mut response: ReplicaPartitionResponse, now: Instant) {
         let Some((partition, mut sent)) = self.partitions.take_sent(turn) else { return };
         let bytes = response.records.len();
         if bytes > 0 {
             // The position may have been sent long before the disk filled up.
-            if is_disk_full && !is_internal_topic(&partition.name.topic) {
+            if partition.log_dir().gate.is_full() && !is_internal_topic(&partition.name.topic) {
                 return self.partitions.pause_and_forget(turn, now + self.config.broker.replica_fetch_wait);
             }
             // These records are appended even if the gate refuses them. The call counts them against the free
             // space, so that the gate is closed for the next response.
-            self.disk_gate.admit(bytes);
+            partition.log_dir().gate.admit(bytes);
         }
         if bytes >= LARGE_RECORDS_BYTES {
             return self.disk_work.process_response(turn, partition, sent, response);

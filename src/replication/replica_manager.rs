@@ -3,8 +3,7 @@
 //!
 //! The manager publishes a new view only after it has done all that the new metadata asks for.
 
-use std::collections::{BTreeSet, HashSet};
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -17,12 +16,12 @@ use super::partition_view::{HostedPartition, HostedTopic, LocalReplica};
 use super::removed_replicas::{RemovedReplicas, remove_in_background};
 use super::tiered::apply_tiered_states;
 use super::topic_updates::{TopicUpdate, TopicUpdates};
-use super::{DiskGate, IsrChange, MetadataCache, Partition, PartitionView};
+use super::{IsrChange, LogDirs, MetadataCache, Partition, PartitionView};
 use crate::config::{Config, ThrottleSide};
 use crate::metadata::{MetadataImage, PartitionState};
 use crate::platform::{Meter, in_parallel};
 use crate::remote::RemoteReader;
-use crate::storage::{self, DirPendingDeletion, Log, LogError, LogResult, LogStore};
+use crate::storage::{self, DirPendingDeletion, Log, LogError, LogStore};
 use crate::types::{ClusterLevel, Id, NodeId, TopicId, TopicName, TopicPartition};
 
 /// The offline replicas that are to be tried again now, by topic id and partition index.
@@ -35,10 +34,7 @@ const LARGE_CHANGE_PARTITIONS: usize = 1000;
 #[derive(Debug)]
 pub struct ReplicaManager {
     pub(super) config: Arc<Config>,
-    pub(super) store: Arc<LogStore>,
     pub(super) metadata_cache: Arc<MetadataCache>,
-    pub(super) disk_gate: DiskGate,
-    pub(super) data_dir: PathBuf,
     /// This process's incarnation id, which tells its registration from those of earlier processes.
     incarnation_id: Id,
     /// The directories of damaged logs. Each is kept until the new copy of its partition is in the ISR.
@@ -57,21 +53,16 @@ impl ReplicaManager {
     /// The manager hosts nothing until the first [`ReplicaManager::apply_image`].
     pub fn new(
         config: Arc<Config>,
-        store: Arc<LogStore>,
-        data_dir: PathBuf,
+        log_dirs: Arc<LogDirs>,
         incarnation_id: Id,
         metadata_cache: Arc<MetadataCache>,
-        disk_gate: DiskGate,
         remote: Option<Arc<RemoteReader>>,
         meter: &Meter,
     ) -> Arc<Self> {
         Arc::new(Self {
-            context: PartitionContext::new(config.broker.node_id, store.clone(), remote, meter),
+            context: PartitionContext::new(config.broker.node_id, log_dirs, remote, meter),
             config,
-            store,
             metadata_cache,
-            disk_gate,
-            data_dir,
             incarnation_id,
             damaged_dirs: Mutex::default(),
             apply_lock: Mutex::new(false),
@@ -84,7 +75,12 @@ impl ReplicaManager {
     /// broker's registration changes. Read it before the view. A caller that then finds every replica healthy
     /// need not look again until the number has risen.
     pub fn fault_count(&self) -> u64 {
-        self.store.failure_count.load(Ordering::SeqCst) + self.faulty_views.load(Ordering::SeqCst)
+        let failures = self.log_dirs().all().iter().map(|dir| dir.store.failure_count.load(Ordering::SeqCst));
+        failures.sum::<u64>() + self.faulty_views.load(Ordering::SeqCst)
+    }
+
+    pub fn log_dirs(&self) -> &Arc<LogDirs> {
+        &self.context.log_dirs
     }
 
     /// Waits until a leader on this broker has a pending ISR change, and returns all such changes by topic id
@@ -112,42 +108,19 @@ impl ReplicaManager {
         }
     }
 
-    /// Deletes the partition directories that `image` shows to be deleted or reassigned away, and sets aside
-    /// those of partitions that it does not know. Call this only before the first [`Self::apply_image`], and
-    /// with an image that is no older than this process's registration.
-    pub fn clean_up_data_dir(&self, image: &MetadataImage) -> LogResult<()> {
-        let is_known =
-            |name: &TopicPartition| image.topic_with_partition(&name.topic, name.partition).is_some();
-        let removed: HashSet<_> = image.removed_topics.iter().collect();
-        let is_deleted = |id, name: &TopicPartition| {
-            let state = image
-                .topic_by_id(id)
-                .filter(|topic| topic.name == name.topic)
-                .and(image.partition(&name.topic, name.partition));
-            removed.contains(&id) || state.is_some_and(|state| !state.is_hosted_by(self.context.node))
-        };
-        let deletions = RemovedReplicas::default();
-        let cleaned = storage::clean_up_data_dir(&self.store, &self.data_dir, is_known, |id, name| {
-            let is_deleted = is_deleted(id, name);
-            if is_deleted {
-                deletions.add(&name.topic, id, name.partition, None);
-            }
-            is_deleted
-        });
-        deletions.log(image);
-        cleaned.map(remove_in_background)
-    }
-
     /// Deletes, opens and reconfigures logs to match `image`, makes each replica a leader or a follower, and
     /// then publishes the new view. This is the work of Kafka's `ReplicaManager.applyDelta`. Blocks on the
     /// disk.
     pub fn apply_image(&self, image: Arc<MetadataImage>) {
         let is_closed = self.apply_lock.lock();
         if !*is_closed {
-            if image.cluster_level() >= ClusterLevel::JOURNAL && !self.store.is_journal_enabled() {
-                self.store.enable_journal(self.max_journal_bytes());
+            for dir in self.log_dirs().present() {
+                if image.cluster_level() >= ClusterLevel::JOURNAL && !dir.store.is_journal_enabled() {
+                    dir.store.enable_journal(self.max_journal_bytes(dir));
+                }
             }
             self.apply_to_topics(image, BTreeSet::new(), &DueReplicas::new());
+            self.log_dirs().note_if_none_is_lost();
         }
     }
 
@@ -177,7 +150,7 @@ impl ReplicaManager {
         let mut updates = TopicUpdates::between(&old, &image, layers, broker_epoch.is_some(), &forced);
         RemovedReplicas::log_hosted(&updates.deleted_replicas, &image);
         self.delete_logs(&updates.deleted_replicas, &image);
-        self.open_missing_logs(&mut updates.changed, due);
+        self.open_missing_logs(&mut updates.changed, due, &image);
         let mut topics = old.topics.clone();
         for name in &updates.removed {
             topics.remove(name);
@@ -189,6 +162,8 @@ impl ReplicaManager {
             topics.insert(update.hosted.topic.name.clone(), Arc::new(update.hosted.clone()));
         }
 
+        // The replica report says whether every log directory is cordoned.
+        let has_new_settings = layers.broker != old.image.config_layers(&self.config).broker;
         let verifies_transactions = layers.verifies_transactions();
         let throttle_rates = [ThrottleSide::Leader, ThrottleSide::Follower].map(|side| layers.throttle(side));
         let reassignment_rate = layers.reassignment_rate();
@@ -212,7 +187,7 @@ impl ReplicaManager {
             // Look for trouble only now too. A new log may have failed, and raised the count, while it was in
             // no view.
             let is_troubled = |it: LocalReplica<'_>| it.state.leader == NodeId::NONE || it.is_offline();
-            if has_new_registration || updates.replicas().any(is_troubled) {
+            if has_new_registration || has_new_settings || updates.replicas().any(is_troubled) {
                 self.faulty_views.fetch_add(1, Ordering::SeqCst);
             }
         });
@@ -243,21 +218,31 @@ impl ReplicaManager {
     /// to be removed.
     fn delete_log(&self, replica: &LocalReplica<'_>) -> Option<DirPendingDeletion> {
         let name = TopicPartition { topic: replica.topic.name.clone(), partition: replica.index };
+        let dirs = self.log_dirs();
+        // What a failure leaves of the copy is removed at the next start.
+        drop(dirs.cancel_move(&name));
+        let dir = dirs.dir_of(&name);
+        let is_out_of_reach = dirs.is_missing_and_lost(&name).is_some() || !dir.is_online();
+        dirs.forget(&name);
         let deleted = match replica.partition {
+            // The start that finds the directory working again removes the log.
+            _ if is_out_of_reach => Ok(replica.partition.and_then(|partition| {
+                partition.log.stop();
+                None
+            })),
             Some(partition) => partition.log.delete().map(Some),
-            None => {
-                storage::delete_unopened(&self.store, self.data_dir.join(name.to_string()), replica.topic.id)
-                    .map(|()| None)
-            }
+            None => storage::delete_unopened(&dir.store, dir.path.join(name.to_string()), replica.topic.id)
+                .map(|()| None),
         };
         deleted.inspect_err(|error| tracing::error!("cannot delete {name}: {error}")).ok()?
     }
 
     /// Acts on the failed replicas among the partitions that `updates` concern, and opens in parallel the
     /// logs that this broker should have and does not.
-    fn open_missing_logs(&self, updates: &mut [TopicUpdate], due: &DueReplicas) {
+    fn open_missing_logs(&self, updates: &mut [TopicUpdate], due: &DueReplicas, image: &MetadataImage) {
         // Each log to open, as a position in `updates` and a partition index.
         let mut missing = Vec::new();
+        let mut names = Vec::new();
         for (position, update) in updates.iter_mut().enumerate() {
             let topic = update.hosted.topic.clone();
             for index in update.indexes.clone() {
@@ -269,18 +254,26 @@ impl ReplicaManager {
                     }
                     continue;
                 }
+                let name = || TopicPartition { topic: topic.name.clone(), partition: index as i32 };
+                if matches!(hosted, HostedPartition::NotHosted)
+                    && let Some(is_lost) = self.log_dirs().is_missing_and_lost(&name())
+                {
+                    update.set_entry(index, HostedPartition::Missing { is_lost });
+                }
+                let hosted = &update.hosted.partitions[index];
                 let is_due = due.contains(&(topic.id, index as i32));
                 if let Some(action) = damaged_replicas::next_action(hosted, state, self.context.node, is_due)
                 {
-                    let name = TopicPartition { topic: topic.name.clone(), partition: index as i32 };
-                    let entry = self.handle_failed_replica(action, hosted, name, state);
+                    let entry = self.handle_failed_replica(action, hosted, name(), state);
                     update.set_entry(index, entry);
                 }
                 if matches!(update.hosted.partitions[index], HostedPartition::NotHosted) {
                     missing.push((position, index));
+                    names.push(name());
                 }
             }
         }
+        self.log_dirs().place(&names, image.cluster_level(), image.config_layers(&self.config));
         let mut opened = in_parallel(&missing, |(position, index)| {
             self.open_log(&updates[*position].hosted, *index as i32)
         });
@@ -322,12 +315,22 @@ impl ReplicaManager {
             }
             partition.take_out_of_service();
         }
-        let set_aside = || storage::set_aside_damaged(&self.store, self.data_dir.join(name.to_string()));
+        let dir = self.log_dirs().dir_of(&name);
+        let set_aside = || storage::set_aside_damaged(&dir.store, dir.path.join(name.to_string()));
         match action {
             FailedReplicaAction::TakeOffline => HostedPartition::Damaged(state.leader_epoch),
             FailedReplicaAction::AwaitNewEpoch => HostedPartition::Reopening(state.leader_epoch),
             FailedReplicaAction::Reopen => {
                 tracing::info!("{name} was offline, and is opened again");
+                HostedPartition::NotHosted
+            }
+            FailedReplicaAction::BeginAgain => {
+                if !state.is_hosted_by_other_than(self.context.node) {
+                    tracing::warn!(
+                        "the only replica of {name} was in a directory that is given up, so it begins again empty"
+                    );
+                }
+                self.log_dirs().forget(&name);
                 HostedPartition::NotHosted
             }
             FailedReplicaAction::Replace => match set_aside() {
@@ -352,17 +355,19 @@ impl ReplicaManager {
             _ => None,
         };
         let recovered: Vec<_> = opened.iter().enumerate().filter_map(unsynced).collect();
-        let logs: Vec<_> = recovered.iter().map(|(_, partition)| &partition.log).collect();
-        for (failed, error) in self.store.checkpoint_all(&logs) {
+        let partitions: Vec<_> = recovered.iter().map(|(_, partition)| partition).collect();
+        for (failed, error) in self.log_dirs().for_logs_by_dir(&partitions, LogStore::checkpoint_all) {
             let (position, partition) = &recovered[failed];
             tracing::error!("{} is offline, and its segments are left as they are: {error}", partition.name);
             partition.log.stop();
             opened[*position] = self.open_failed(&partition.name);
         }
-        self.store.sync_opened(opened.iter().filter_map(|entry| match entry {
-            HostedPartition::Open(partition) => Some(&partition.log),
-            _ => None,
-        }));
+        for dir in self.log_dirs().present() {
+            dir.store.sync_opened(opened.iter().filter_map(|entry| match entry {
+                HostedPartition::Open(partition) if partition.log.is_in(&dir.store) => Some(&partition.log),
+                _ => None,
+            }));
+        }
     }
 
     /// Opens and recovers one partition's log, or starts an empty one. A failure takes only this replica
@@ -370,8 +375,8 @@ impl ReplicaManager {
     fn open_log(&self, hosted: &HostedTopic, partition: i32) -> HostedPartition {
         let name = TopicPartition { topic: hosted.topic.name.clone(), partition };
         let id = hosted.topic.id;
-        match Log::open_unsynced(&self.store, self.data_dir.join(name.to_string()), id, hosted.config.clone())
-        {
+        let dir = self.log_dirs().dir_of(&name);
+        match Log::open_unsynced(&dir.store, dir.path.join(name.to_string()), id, hosted.config.clone()) {
             Ok(log) => HostedPartition::Open(Partition::new(name, id, log, self.context.clone())),
             Err(error) => {
                 tracing::error!("{name} is offline, and its segments are left as they are: {error}");
@@ -386,7 +391,8 @@ impl ReplicaManager {
     }
 
     fn open_failed(&self, name: &TopicPartition) -> HostedPartition {
-        let had_records = storage::may_hold_records(&self.store, self.data_dir.join(name.to_string()));
+        let dir = self.log_dirs().dir_of(name);
+        let had_records = storage::may_hold_records(&dir.store, dir.path.join(name.to_string()));
         HostedPartition::OpenFailed { had_records }
     }
 
@@ -396,7 +402,10 @@ impl ReplicaManager {
         *self.apply_lock.lock() = true;
         let view = self.metadata_cache.view();
         let partitions: Vec<_> = view.open_partitions().collect();
-        let failures = self.store.close_all(&partitions.iter().map(|it| &it.log).collect::<Vec<_>>());
+        self.log_dirs().stop_moves();
+        let mut failures = self.log_dirs().for_logs_by_dir(&partitions, LogStore::close_all);
+        // A directory's failure has been reported when it went offline.
+        failures.retain(|(position, _)| partitions[*position].log_dir().is_online());
         for (position, error) in &failures {
             tracing::error!("cannot sync {}: {error}", partitions[*position].name);
         }

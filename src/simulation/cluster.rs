@@ -180,9 +180,10 @@ impl SimCluster {
         let dialer = Arc::new(SimTransport { network: self.network.clone(), from: id, ended: ended.clone() });
         let space_limit = self.space_limits.get(&id).cloned().unwrap_or_default();
         let environment = Environment {
-            disk: space_limit.apply_to(node.disk.clone()),
-            space: None,
-            data_dir: "/".into(),
+            log_dirs: crate::replication::LogDirsSetup::single(
+                space_limit.apply_to(node.disk.clone()),
+                "/".into(),
+            ),
             max_open_files: 60,
             to_brokers: dialer.clone(),
             to_controllers: dialer,

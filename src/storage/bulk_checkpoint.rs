@@ -39,6 +39,7 @@ impl LogStore {
             // The first sync may have much to write, so it runs before any log is locked.
             if let Some(bulk) = self.bulk_sync_for(group.len()).filter(|bulk| bulk.sync()) {
                 checkpoint_group(
+                    self,
                     bulk,
                     group.iter().map(|position| (*position, logs[*position])),
                     &mut remaining,
@@ -66,6 +67,7 @@ impl LogStore {
 
 /// Checkpoints the logs of `group` together, and removes the positions of those that succeed from `remaining`.
 fn checkpoint_group<'a>(
+    store: &LogStore,
     bulk: &BulkSync,
     group: impl Iterator<Item = (usize, &'a Log)>,
     remaining: &mut Vec<usize>,
@@ -75,6 +77,7 @@ fn checkpoint_group<'a>(
     for (position, log) in group {
         // A log whose lock is taken is busy with the disk, and the others must not wait for it.
         if let Some(saved) = log.stored_checkpoint.try_lock()
+            && log.is_in(store)
             && let Ok(state) = log.lock()
             && saved.is_outdated(&state)
         {

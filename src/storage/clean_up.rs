@@ -66,6 +66,10 @@ pub fn distrust_next_clean_up(disk: &dyn Disk, root: &Path) -> DiskResult<()> {
     disk.replace(&root.join(DISTRUST_FILE), b"version=1\n")
 }
 
+pub fn is_next_clean_up_distrusted(disk: &dyn Disk, root: &Path) -> bool {
+    disk.size(&root.join(DISTRUST_FILE)).is_ok()
+}
+
 /// Whether `name` has exactly the form that [`PartitionDir::rename_for_deletion`] gives.
 fn is_marked_for_deletion(name: &str) -> bool {
     name.strip_suffix(DELETE).and_then(|name| name.rsplit_once('.')).is_some_and(|(partition, unique)| {

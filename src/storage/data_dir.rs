@@ -10,7 +10,9 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::dir_list::LIST_FILE;
 use super::identity;
+use crate::config::LOG_DIR_MARKER;
 use crate::platform::{Disk, DiskError, OsDisk, WithPath};
 use crate::types::{ClusterLevel, NodeId, TopicPartition};
 
@@ -19,8 +21,16 @@ const IMPORTING: &str = "importing";
 const RESTORING: &str = "restoring";
 const LOCK_FILE: &str = ".lock";
 /// The files that an import or a restore writes beside the partitions' directories.
-const FILLED_FILES: [&str; 6] =
-    [VERSION_FILE, identity::FILE, "ottla-import", "ottla-metadata.log", "ottla-clean-stop", "ottla-stamp"];
+const FILLED_FILES: [&str; 8] = [
+    VERSION_FILE,
+    identity::FILE,
+    "ottla-import",
+    "ottla-metadata.log",
+    "ottla-clean-stop",
+    "ottla-stamp",
+    LOG_DIR_MARKER,
+    LIST_FILE,
+];
 
 /// Why a data directory cannot be used. Each message tells the operator what to do.
 #[derive(Debug, thiserror::Error)]
@@ -71,6 +81,29 @@ pub enum DataDirError {
         .0.display()
     )]
     Gone(PathBuf),
+    #[error(
+        "{} is one of a node's several directories, and not its own; name all of them in log.dirs",
+        .0.display()
+    )]
+    NotOwn(PathBuf),
+    #[error(
+        "{} is another node's, or this node's own directory has been lost or is not mounted; mount that, or remove \
+         this one from log.dirs, or empty it",
+        .0.display()
+    )]
+    OfAnotherNode(PathBuf),
+    #[error(
+        "{} and {} are the same directory, copies of one, or one inside the other; correct log.dirs",
+        .0.display(),
+        .1.display()
+    )]
+    Overlapping(PathBuf, PathBuf),
+    #[error(
+        "{} holds replicas, and is no longer in log.dirs; put it back and move them with kafka-reassign-partitions, \
+         or to give them up, remove or rename the directory",
+        .0.display()
+    )]
+    Dropped(PathBuf),
 }
 
 /// A data directory that this process has to itself until the value is dropped.
@@ -80,6 +113,8 @@ pub struct DataDir {
     _lock: File,
     /// The device and the inode that `path` led to when it was locked.
     locked_inode: (u64, u64),
+    /// The file without which the directory has been emptied.
+    identity_file: &'static str,
 }
 
 impl DataDir {
@@ -96,6 +131,32 @@ impl DataDir {
             dir.write_format(ClusterLevel::FIRST)?;
         }
         Ok(dir)
+    }
+
+    /// Locks one of a node's further directories, and creates it if it is missing.
+    pub fn open_further(path: &Path) -> Result<Self, DataDirError> {
+        create_durably(path)?;
+        Ok(Self { identity_file: LOG_DIR_MARKER, ..Self::lock(fs::canonicalize(path).at(path)?)? })
+    }
+
+    /// Fails if two of `paths` are the same directory, or if one lies inside another. They need not exist.
+    pub fn check_apart(paths: &[PathBuf]) -> Result<(), DataDirError> {
+        let resolve = |path: &PathBuf| {
+            let path = std::path::absolute(path).unwrap_or_default();
+            let existing = path
+                .ancestors()
+                .find_map(|it| Some(it.canonicalize().ok()?.join(path.strip_prefix(it).ok()?)));
+            existing.unwrap_or(path)
+        };
+        let resolved: Vec<_> = paths.iter().map(resolve).collect();
+        for (position, path) in resolved.iter().enumerate() {
+            if let Some(other) =
+                resolved[..position].iter().position(|it| it.starts_with(path) || path.starts_with(it))
+            {
+                return Err(DataDirError::Overlapping(paths[other].clone(), paths[position].clone()));
+            }
+        }
+        Ok(())
     }
 
     /// Like [`Self::open`], but fails unless the directory already holds a node's data.
@@ -141,11 +202,18 @@ impl DataDir {
         self.write_format(ClusterLevel::FIRST)
     }
 
+    /// As [`Self::finish_import`], for a further directory. The node's own must have been finished, and the node's
+    /// start does this if it is left undone.
+    pub fn finish_further_import(&self) -> Result<(), DataDirError> {
+        self.write_format(ClusterLevel::LOG_DIRS)
+    }
+
     /// Fails if the directory is no longer at its path, or has been emptied. Open files can still be written
     /// and synced then, but no later start would find them.
     pub fn check_present(&self) -> Result<(), DataDirError> {
-        let is_present = device_and_inode(&self.path)
-            .and_then(|place| Ok(place == self.locked_inode && self.path.join(identity::FILE).try_exists()?));
+        let is_present = device_and_inode(&self.path).and_then(|place| {
+            Ok(place == self.locked_inode && self.path.join(self.identity_file).try_exists()?)
+        });
         match is_present {
             Ok(false) => Err(DataDirError::Gone(self.path.clone())),
             Err(error) if error.kind() == ErrorKind::NotFound => Err(DataDirError::Gone(self.path.clone())),
@@ -166,7 +234,12 @@ impl DataDir {
             Err(TryLockError::WouldBlock) => return Err(DataDirError::Locked(path)),
             locked => locked.map_err(Into::into).at(&lock_path)?,
         }
-        Ok(Self { locked_inode: device_and_inode(&path).at(&path)?, path, _lock: lock })
+        Ok(Self {
+            locked_inode: device_and_inode(&path).at(&path)?,
+            path,
+            _lock: lock,
+            identity_file: identity::FILE,
+        })
     }
 }
 

@@ -26,7 +26,7 @@ const MAX_FILES_SYNCED_AHEAD: usize = 1024;
 /// What all logs on one disk share: the disk itself, the journal, the cap on open files, and the limit on producer ids.
 #[derive(Debug)]
 pub struct LogStore {
-    pub(super) disk: Arc<dyn Disk>,
+    pub disk: Arc<dyn Disk>,
     /// The monitor of the disk's free space. It is not set for a simulated disk.
     pub space: OnceLock<Arc<DiskSpace>>,
     /// These two are set by [`Self::open_data_dir`]. Without them, each file is synced by itself.

@@ -15,7 +15,7 @@ use super::scanner::{BULK_READ_BYTES, BatchScanner, HEADER_READ_BYTES};
 use super::segment::Segment;
 use super::state::LogWriter;
 use super::tiering::LogHistory;
-use super::{LogError, LogResult, producer_snapshot, transaction_index};
+use super::{LogError, LogResult, producer_snapshot};
 use crate::platform::{Wait, WithPath};
 use crate::records::{BatchHeader, RecordBatch};
 use crate::types::{LeaderEpoch, Offset};
@@ -214,7 +214,7 @@ impl Log {
         self.dir.remove_synced_offset()?;
         let mut state = self.lock_as(LogWriter::Follower(epoch))?;
         let kept_files = kept.files().map(Clone::clone);
-        let sizes = kept.file_sizes();
+        let sizes = kept.stored_sizes();
         let index = state.segments().index_of(kept.base_offset);
         let had_aborted = !state.segments()[index].aborted_txns.is_empty();
         let removed = state.truncate_to(end, kept, producers);
@@ -352,13 +352,4 @@ fn replay_producer_batch(
     }
     scanner.skip(header);
     Ok(())
-}
-
-impl Segment {
-    /// The size that each file should have, in the order of [`Segment::files`]. Every index entry must be
-    /// stored.
-    fn file_sizes(&self) -> [u64; 4] {
-        let aborted_bytes = (self.aborted_txns.len() * transaction_index::ENTRY_LEN) as u64;
-        [self.size, self.offset_index.stored_bytes(), self.time_index.stored_bytes(), aborted_bytes]
-    }
 }

@@ -197,11 +197,7 @@ impl NodeIdentity {
     /// The last broker epoch that ended in a clean shutdown. The file need not be removed at startup, because
     /// no broker epoch is given out twice.
     pub fn last_clean_shutdown(&self) -> DiskResult<Option<i64>> {
-        let bytes = self.disk.read(&self.root.join(CLEAN_SHUTDOWN_FILE))?.unwrap_or_default();
-        let Ok((CLEAN_SHUTDOWN_VERSION, mut body)) = wire::read_checksum_header(&bytes) else {
-            return Ok(None);
-        };
-        Ok(body.i64().ok())
+        read_clean_shutdown_marker(&*self.disk, &self.root)
     }
 
     /// Durably removes the clean shutdown marker, so that the next start counts as one after a crash.
@@ -211,7 +207,7 @@ impl NodeIdentity {
     pub fn remove_clean_shutdown_marker(disk: &dyn Disk, root: &Path) -> DiskResult<()> {
         let properties =
             parse_properties(&disk.read(&root.join(FILE))?.unwrap_or_default()).unwrap_or_default();
-        if !properties.iter().any(|property| property.key == "cluster.id") {
+        if !properties.is_empty() && !properties.iter().any(|property| property.key == "cluster.id") {
             return Ok(());
         }
         disk.remove(&root.join(CLEAN_SHUTDOWN_FILE)).and_then(|()| disk.sync_dir(root))
@@ -219,9 +215,20 @@ impl NodeIdentity {
 
     /// Durably writes the clean shutdown marker. Every log must have been synced.
     pub fn write_clean_shutdown_marker(&self, broker_epoch: i64) -> DiskResult<()> {
-        let sealed = wire::add_checksum_header(CLEAN_SHUTDOWN_VERSION, &broker_epoch.to_be_bytes());
-        self.disk.replace(&self.root.join(CLEAN_SHUTDOWN_FILE), &sealed)
+        write_clean_shutdown_marker(&*self.disk, &self.root, broker_epoch)
     }
+}
+
+pub(super) fn read_clean_shutdown_marker(disk: &dyn Disk, root: &Path) -> DiskResult<Option<i64>> {
+    let bytes = disk.read(&root.join(CLEAN_SHUTDOWN_FILE))?.unwrap_or_default();
+    let Ok((CLEAN_SHUTDOWN_VERSION, mut body)) = wire::read_checksum_header(&bytes) else { return Ok(None) };
+    Ok(body.i64().ok())
+}
+
+/// As [`NodeIdentity::write_clean_shutdown_marker`], for any of a node's directories.
+pub fn write_clean_shutdown_marker(disk: &dyn Disk, root: &Path, broker_epoch: i64) -> DiskResult<()> {
+    let sealed = wire::add_checksum_header(CLEAN_SHUTDOWN_VERSION, &broker_epoch.to_be_bytes());
+    disk.replace(&root.join(CLEAN_SHUTDOWN_FILE), &sealed)
 }
 
 /// Reads the format version, which [`DataDir`](super::DataDir) has already validated. A simulated disk starts

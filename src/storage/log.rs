@@ -14,7 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::checkpoint::StoredCheckpoint;
 use super::files::LogStore;
-use super::partition_dir::{DirPendingDeletion, PartitionDir};
+use super::partition_dir::{CurrentDir, DirPendingDeletion, PartitionDir};
 use super::producer_state::ProducerStateEntry;
 use super::segment::Segment;
 use super::state::{LogOffsets, LogState, LogWriter};
@@ -25,7 +25,7 @@ use crate::types::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, TopicId}
 /// The log of one replica of a partition. It may be shared between threads.
 #[derive(Debug)]
 pub struct Log {
-    pub(super) dir: PartitionDir,
+    pub(super) dir: CurrentDir,
     pub(super) topic_id: TopicId,
     /// Held for a whole pass of compaction, and by a truncation that may reach what a pass rewrites.
     pub(super) cleaning: Mutex<()>,
@@ -83,7 +83,7 @@ impl Log {
         saved: StoredCheckpoint,
     ) -> Self {
         Self {
-            dir,
+            dir: CurrentDir::new(dir),
             topic_id,
             cleaning: Mutex::new(()),
             rolling: Mutex::new(()),
@@ -92,6 +92,11 @@ impl Log {
             state: Mutex::new(state),
             reported_future_segment: Mutex::new(Offset::NONE),
         }
+    }
+
+    /// Whether the log is in the data directory of `store`. A move can change that, unless one of the log's locks is held.
+    pub fn is_in(&self, store: &LogStore) -> bool {
+        std::ptr::eq(&*self.dir.store, store)
     }
 
     pub fn config(&self) -> Arc<TopicConfig> {
@@ -201,6 +206,11 @@ impl Log {
     /// Takes the log offline, because it must not serve after `error`.
     pub fn take_offline(&self, error: &LogError) {
         self.state.lock().status_mut().fail(&self.dir, error);
+    }
+
+    /// Takes the log offline, and leaves it to the caller to log why.
+    pub fn take_offline_quietly(&self) {
+        self.state.lock().status_mut().fail_quietly(&self.dir);
     }
 
     /// Locks the state. Fails if the log is offline or closed.

@@ -10,8 +10,9 @@
 //! A directory is removed only after a durable rename, so a crash never leaves part of a log under the
 //! partition's name. A directory that is not known to be a deleted partition's is renamed and kept.
 
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::files::{LazyFile, LogStore};
 use super::{LogError, LogResult, checkpoint, leader_epochs, synced_offset};
@@ -31,6 +32,8 @@ pub(super) const CLEANED_FILES: [&str; 4] =
 pub(super) const CLEANED: &str = "cleaned";
 
 pub(super) const TOPIC_ID_FILE: &str = "partition.metadata";
+/// Counts how often the replica has been moved between the node's directories.
+pub(super) const MOVE_COUNT_FILE: &str = "move-count";
 /// The suffix of a directory that is being deleted.
 pub(super) const DELETE: &str = "-delete";
 /// The suffix of a directory that holds a damaged replica, or the bytes that a repair dropped.
@@ -45,6 +48,38 @@ pub(super) const TRUNCATED: &str = "-truncated";
 pub(super) struct PartitionDir {
     pub store: Arc<LogStore>,
     pub path: Arc<Path>,
+}
+
+/// The directory in which an open log is now. It reads as that [`PartitionDir`].
+///
+/// A move adds to a chain, so that the log's many uses of its directory need no lock. Whatever writes there holds one
+/// of the log's locks, and a move holds all of them.
+#[derive(Debug)]
+pub(super) struct CurrentDir {
+    dir: PartitionDir,
+    next: OnceLock<Box<Self>>,
+}
+
+impl CurrentDir {
+    pub fn new(dir: PartitionDir) -> Self {
+        Self { dir, next: OnceLock::new() }
+    }
+
+    fn last(&self) -> &Self {
+        std::iter::successors(Some(self), |link| link.next.get().map(|next| &**next)).last().unwrap_or(self)
+    }
+
+    pub fn move_to(&self, dir: PartitionDir) {
+        self.last().next.set(Box::new(Self::new(dir))).expect("a log is moved by one thread at a time");
+    }
+}
+
+impl Deref for CurrentDir {
+    type Target = PartitionDir;
+
+    fn deref(&self) -> &PartitionDir {
+        &self.last().dir
+    }
 }
 
 /// The path of the file in `dir` that is named after `offset`, in 20 digits as in Kafka.
@@ -215,7 +250,7 @@ impl DirListing {
     /// Whether the directory holds a file that no log would have created.
     pub fn has_foreign_files(&self) -> bool {
         let ours = self.0.iter().filter(|name| {
-            [TOPIC_ID_FILE, checkpoint::FILE, leader_epochs::FILE, synced_offset::FILE]
+            [TOPIC_ID_FILE, checkpoint::FILE, leader_epochs::FILE, synced_offset::FILE, MOVE_COUNT_FILE]
                 .contains(&name.as_str())
         });
         ours.count() + self.numbered().count() < self.0.len()
@@ -266,4 +301,15 @@ pub fn set_aside_damaged(store: &Arc<LogStore>, path: PathBuf) -> LogResult<DirP
         path.display()
     );
     Ok(DirPendingDeletion(PartitionDir::new(store, path)))
+}
+
+/// Sets aside an older copy of a replica that is also in the directory `current`.
+pub fn set_aside_duplicate(store: &Arc<LogStore>, path: PathBuf, current: &Path) -> LogResult<()> {
+    let kept = PartitionDir::new(store, path).set_aside_quietly()?;
+    tracing::warn!(
+        "an older copy of {} is kept as {} until you delete it",
+        current.display(),
+        kept.display()
+    );
+    Ok(())
 }

@@ -103,6 +103,24 @@ impl Segment {
         [&self.log_file, &self.offset_index.file, &self.time_index.file, &self.txn_index_file]
     }
 
+    /// How many bytes of each of [`Self::files`] have been written and count.
+    pub fn stored_sizes(&self) -> [u64; 4] {
+        let aborted_bytes = (self.stored_txn_count * transaction_index::ENTRY_LEN) as u64;
+        [self.size, self.offset_index.stored_bytes(), self.time_index.stored_bytes(), aborted_bytes]
+    }
+
+    /// Makes the segment use the copies of its files in `dir`. Their batches are checked when they are first read.
+    pub fn move_to(&mut self, dir: &PartitionDir) {
+        let [log_file, offsets, times, txn_index] =
+            SEGMENT_FILES.map(|extension| dir.file(self.base_offset, extension));
+        log_file.health().untrusted_bytes = self.size;
+        log_file.health().is_damaged = self.log_file.health().is_damaged;
+        self.log_file = log_file;
+        self.offset_index.file = offsets;
+        self.time_index.file = times;
+        self.txn_index_file = txn_index;
+    }
+
     /// Creates the files, except for the `.txnindex`, which only a segment with an aborted transaction needs.
     pub fn create(&self) -> LogResult<()> {
         self.files()[..3].iter().try_for_each(|file| file.create())

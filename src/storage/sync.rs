@@ -114,8 +114,9 @@ impl LogStore {
     pub(super) fn sync_all(&self, logs: &[&Log]) {
         let sync_one = |log: &&Log| drop(log.sync());
         let Some(bulk) = self.bulk_sync_for(logs.len()) else { return drop(in_parallel(logs, sync_one)) };
-        let plans: Vec<_> =
-            logs.iter().filter_map(|log| Some((*log, log.plan_sync(&*log.lock().ok()?)))).collect();
+        // A log that has just moved to another directory was synced there.
+        let plan = |log: &Log| log.lock().ok().filter(|_| log.is_in(self)).map(|state| log.plan_sync(&state));
+        let plans: Vec<_> = logs.iter().filter_map(|log| Some((*log, plan(log)?))).collect();
         let is_synced = bulk.sync();
         let left: Vec<_> = plans
             .iter()

@@ -32,6 +32,8 @@ impl ClusterLevel {
     pub const CLIENT_METADATA: Self = Self(2);
     /// From this level on, topics may be tiered.
     pub const TIERED_STORAGE: Self = Self(2);
+    /// From this level on, replicas may be in other directories than the node's own.
+    pub const LOG_DIRS: Self = Self(2);
     /// The highest level that this release supports, and the one at which a new cluster begins.
     pub const NEWEST: Self = Self::STAMPS;
 }

@@ -12,13 +12,17 @@ pub const VERSIONS: Versions = 1..=2;
 pub const SHAPE: Shape = shape!(dirs: [path: STRING, topics: [name: STRING, partitions: I32S]]);
 
 pub async fn handle(call: &Call, request: AlterReplicaLogDirsRequest) -> ResponseAction {
-    let results = match call.context.replica_log_dirs() {
-        Ok(log_dirs) => {
-            let topics = requested_paths(&request).into_iter().map(|(topic, paths)| {
-                let place =
-                    |(index, path)| (index, log_dirs.place(PartitionRef { topic, index }, path).code());
-                topic_result(topic, paths.into_iter().map(place))
-            });
+    let by_topic = requested_paths(&request);
+    let mut requested = Vec::new();
+    for (topic, paths) in &by_topic {
+        requested.extend(paths.iter().map(|(index, path)| (PartitionRef { topic, index: *index }, *path)));
+    }
+    let results = match call.context.alter_replica_log_dirs(&requested).await {
+        Ok(results) => {
+            let mut codes = results.iter().map(|result| result.code());
+            let topics = by_topic
+                .iter()
+                .map(|(topic, paths)| topic_result(topic, paths.keys().copied().zip(&mut codes)));
             topics.collect()
         }
         // A denial repeats the request's entries as they are.

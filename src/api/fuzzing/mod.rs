@@ -172,9 +172,7 @@ impl FuzzedBroker {
     fn start(data_dir: PathBuf) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let environment = Environment {
-            disk: Arc::new(OsDisk),
-            space: None,
-            data_dir: data_dir.clone(),
+            log_dirs: crate::replication::LogDirsSetup::single(Arc::new(OsDisk), data_dir.clone()),
             max_open_files: 100,
             to_brokers: Arc::new(NoNetwork),
             to_controllers: Arc::new(NoNetwork),

@@ -51,9 +51,7 @@ impl SimBroker {
             tokio::runtime::Builder::new_current_thread().event_interval(1).enable_time().build().unwrap();
         let _runtime_guard = runtime.enter();
         let environment = Environment {
-            disk: Arc::new(disk.clone()),
-            space: None,
-            data_dir: "/".into(),
+            log_dirs: crate::replication::LogDirsSetup::single(Arc::new(disk.clone()), "/".into()),
             max_open_files: 100,
             to_brokers: TcpTransport::plain(),
             to_controllers: TcpTransport::plain(),

@@ -12,7 +12,6 @@ mod partition_health;
 mod partitions;
 mod queues;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -25,15 +24,14 @@ use crate::controller::Controller;
 use crate::coordinator::Coordinator;
 use crate::group::GroupShard;
 use crate::platform::{Meter, MetricsPage, blocking};
-use crate::replication::{DiskGate, MetadataCache};
+use crate::replication::{LogDirs, MetadataCache};
 use crate::transaction::TransactionCoordinator;
 
 /// The parts of a node that a scrape reads. It changes none of them.
 pub struct Monitor {
     pub health: Arc<NodeHealth>,
     pub(super) meter: Arc<Meter>,
-    pub(super) data_dir: PathBuf,
-    pub(super) disk_gate: DiskGate,
+    pub(super) log_dirs: Arc<LogDirs>,
     pub(super) metadata_cache: Arc<MetadataCache>,
     /// `None` unless this node has the controller role.
     pub(super) controller: Option<Arc<Controller>>,
@@ -58,7 +56,7 @@ impl Monitor {
         blocking(move || {
             let mut page = MetricsPage::from(self.meter.render());
             page.gauge("ottla_ready", "Whether /readyz succeeds.", u8::from(self.health.is_ready()));
-            node::write_process_and_disk(&mut page, &self.data_dir, &self.disk_gate);
+            node::write_process_and_disk(&mut page, &self.log_dirs);
             self.controller.iter().for_each(|controller| node::write_quorum(&mut page, controller));
             partitions::write(&mut page, &self.metadata_cache.view(), &self.health.dead_nodes());
             coordinators::write(&mut page, &groups, &open_since_ms);

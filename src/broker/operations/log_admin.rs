@@ -1,7 +1,5 @@
-//! Administering the logs on this broker: deleting old records, and describing their sizes and their
-//! producers.
+//! Administering the logs on this broker: deleting old records, and describing their producers.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,30 +8,19 @@ use tokio::time::Instant;
 use super::partition_audit::PartitionChanges;
 use super::topic_ref::PartitionRef;
 use crate::broker::context::RequestContext;
-use crate::broker::required_acls::{DELETE_RECORDS, DESCRIBE_LOG_DIR, DESCRIBE_PRODUCERS};
+use crate::broker::required_acls::{DELETE_RECORDS, DESCRIBE_PRODUCERS};
 use crate::broker::server::BrokerServer;
 use crate::config::is_internal_topic;
 use crate::controller::{AlterTieredLogs, TieredLogChange, TieredLogEdit};
-use crate::platform::{blocking, sys};
 use crate::protocol::ErrorCode;
 use crate::replication::{Partition, log_error_code};
 use crate::storage::ProducerStateEntry;
-use crate::types::{Offset, ProducerId, TopicName, TopicPartition};
+use crate::types::{Offset, ProducerId, TopicName};
 
 /// Followers learn of a new log start offset from their next fetch, and report it in the fetch after that.
 const LOW_WATERMARK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// A request's timeout is meant for the followers, so even one of 0 leaves the controller this long.
 const MIN_CONTROLLER_WAIT: Duration = Duration::from_millis(500);
-
-/// This broker's one data directory.
-#[derive(Debug)]
-pub struct LogDirDescription {
-    pub path: PathBuf,
-    /// Each replica with the size of its log in bytes, in the order of their names.
-    pub replicas: Vec<(TopicPartition, u64)>,
-    /// The size of the file system and the space left on it, in bytes, unless they cannot be read.
-    pub total_and_usable_bytes: Option<(u64, u64)>,
-}
 
 impl RequestContext {
     /// Deletes each partition's records below the given offset, or below the high watermark for -1 (KIP-107).
@@ -96,27 +83,6 @@ impl RequestContext {
             tokio::time::sleep(LOW_WATERMARK_POLL_INTERVAL).await;
         }
         Ok(offset)
-    }
-
-    /// Describes the data directory, with those of its replicas that `is_wanted` accepts.
-    pub async fn describe_log_dir(
-        &self,
-        is_wanted: impl Fn(&str, i32) -> bool,
-    ) -> Result<LogDirDescription, ErrorCode> {
-        let (server, [describe]) = self.begin(DESCRIBE_LOG_DIR);
-        self.authorize_on_cluster(describe)?;
-        let replicas = server
-            .view()
-            .open_partitions()
-            .filter(|partition| is_wanted(&partition.name.topic, partition.name.partition))
-            .map(|partition| (partition.name.clone(), partition.size_bytes()))
-            .collect();
-        let path = server.data_dir.clone();
-        let description = blocking(move || {
-            let total_and_usable_bytes = sys::disk_space(&path).ok();
-            LogDirDescription { path, replicas, total_and_usable_bytes }
-        });
-        Ok(description.await)
     }
 
     /// The producers that this broker's replica of a partition remembers, whether it leads or follows

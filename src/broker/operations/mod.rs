@@ -64,6 +64,7 @@ pub use self::mutation_quota::OverMutationQuota;
 pub use self::produce::ProduceFailure;
 pub use self::produce::{PartitionRecords, ProduceOptions, ProducedPartition};
 pub use self::quorum::{QuorumDescription, VoterRef};
+pub use self::replica_log_dirs::{DescribedReplica, LogDirDescription};
 pub use self::scram_users::{NewScramCredential, ScramAlteration};
 pub use self::share_fetch::{ShareFetchQuery, SharePartitionOutcome, ShareRequest};
 pub use self::share_groups::{DescribedShareGroup, ShareOffset};

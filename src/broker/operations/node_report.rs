@@ -8,7 +8,7 @@ use crate::broker::server::BrokerServer;
 use crate::config::{DRAINED_NODES, REASSIGNMENT_RATE, REMOVING_NODES, split_list};
 use crate::membership::{DiskUse, NodeReport, RegisteredBroker, ReportedMove, TieringReport};
 use crate::metadata::{ConfigResource, MetadataImage, Release};
-use crate::platform::{blocking, off_workers_if, sys};
+use crate::platform::{blocking, off_workers_if};
 use crate::replication::LocalReplica;
 use crate::types::NodeId;
 
@@ -23,8 +23,8 @@ impl RequestContext {
         if !self.is_authorized_on_cluster(describe) {
             return None;
         }
-        let data_dir = server.data_dir.clone();
-        let space = blocking(move || sys::disk_space(&data_dir).ok()).await;
+        let log_dirs = server.replica_manager.log_dirs().clone();
+        let space = blocking(move || log_dirs.fullest_disk()).await;
         let disk = space
             .map(|(size_bytes, available_bytes)| DiskUse { size_bytes, available_bytes })
             .filter(|disk| disk.size_bytes > 0);
@@ -61,6 +61,7 @@ fn build_report(
         }
         None => server.config.cluster.voters.keys().copied().collect(),
     };
+    let log_dirs = server.replica_manager.log_dirs();
     let offline = view.replicas().filter(LocalReplica::is_offline);
     NodeReport {
         node: server.config.broker.node_id,
@@ -68,7 +69,12 @@ fn build_report(
         is_controller: server.config.cluster.is_controller,
         problem: health.problem(),
         disk,
-        is_disk_full: server.disk_gate.is_full(),
+        is_disk_full: log_dirs.is_any_full(),
+        offline_log_dirs: log_dirs
+            .all()
+            .iter()
+            .filter_map(|dir| Some((dir.path.display().to_string(), dir.failure()?)))
+            .collect(),
         log_bytes: view.open_partitions().map(|partition| partition.size_bytes()).sum(),
         offline_replicas: offline.map(|replica| (replica.topic.id, replica.index)).collect(),
         damaged_replicas: view.replicas().filter(LocalReplica::is_damaged).count() as u64,

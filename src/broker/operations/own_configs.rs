@@ -122,6 +122,7 @@ async fn check_usable(
     } else {
         layers.broker = &values;
     }
+    layers.check_cordoned_log_dirs().map_err(|why| ApiError::new(ErrorCode::InvalidRequest, why + "."))?;
     let named = named_for_node(changes, image.config(resource), &values);
     if named.is_empty() {
         return Ok(());

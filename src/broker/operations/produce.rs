@@ -294,7 +294,7 @@ impl<'a> Appender<'a> {
                 result.log_start_offset = log_start_offset();
             }
         })?;
-        let BrokerServer { config, meter, decompression, disk_gate, .. } = self.server;
+        let BrokerServer { config, meter, decompression, .. } = self.server;
         let peer = self.context.client.peer;
         let topic_config = partition.config();
         let rules = ValidationRules::new(&topic_config, config.broker.max_decompressed_bytes, self.now_ms);
@@ -307,7 +307,7 @@ impl<'a> Appender<'a> {
             }
             batch_error(error, &mut self.record_errors)
         })?;
-        if !disk_gate.admit(batch.header.size()) {
+        if !partition.log_dir().gate.admit(batch.header.size()) {
             meter.record_refusal(DISK_RESERVE, format_args!("a batch from {peer}"));
             let why = format!(
                 "The disk is nearly full. Records are refused until more than {DISK_RESERVE} is free."

@@ -217,7 +217,7 @@ impl ShareManager {
                 }
                 error => error.to_string(),
             })?;
-        if !self.dead_letters.disk_gate.admit(header.size()) {
+        if !partition.log_dir().gate.admit(header.size()) {
             return Err(format!("its leader has less than {DISK_RESERVE} free"));
         }
         let appended = partition.append_as_leader(

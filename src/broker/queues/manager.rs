@@ -17,7 +17,7 @@ use crate::group::TopicIdPartition;
 use crate::network::rpc;
 use crate::platform::{Limit, Meter, spawn};
 use crate::protocol::{ErrorCode, message};
-use crate::replication::{DiskGate, MetadataCache, Partition};
+use crate::replication::{MetadataCache, Partition};
 
 /// How many share-partitions of this broker may write letters at once.
 const MAX_WRITERS: usize = 8;
@@ -52,13 +52,12 @@ pub(in crate::broker) struct ShareManager {
 /// What the writing of dead letters needs.
 pub(in crate::broker) struct DeadLetterWriter {
     pub(super) auto_create: AutoTopicCreator,
-    pub(super) disk_gate: DiskGate,
     pub(super) writers: Semaphore,
 }
 
 impl DeadLetterWriter {
-    pub fn new(auto_create: AutoTopicCreator, disk_gate: DiskGate) -> Self {
-        Self { auto_create, disk_gate, writers: Semaphore::new(MAX_WRITERS) }
+    pub fn new(auto_create: AutoTopicCreator) -> Self {
+        Self { auto_create, writers: Semaphore::new(MAX_WRITERS) }
     }
 }
 

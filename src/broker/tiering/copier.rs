@@ -169,7 +169,7 @@ impl Copier {
         }
         let partition = self.partition.clone();
         let recorded = log.clone();
-        let circumstances = self.tiering.circumstances();
+        let circumstances = self.tiering.circumstances(&partition);
         let plan = blocking(move || Plan::make(&partition, &recorded, circumstances)).await?;
         self.tiering.partitions.lock().get_mut(&self.key()).map(|progress| progress.note(&plan, log));
         Ok(Some(plan))

@@ -31,7 +31,7 @@ use crate::controller::{AlterTieredLogs, TieredLogChange};
 use crate::membership::{LifecycleManager, TieringReport};
 use crate::platform::{Meter, MetricsPage, spawn};
 use crate::remote::{Access, RemoteReader, Transfers};
-use crate::replication::{DiskGate, MetadataCache, PartitionView};
+use crate::replication::{MetadataCache, PartitionView};
 use crate::types::{Id, TopicId};
 
 /// How many partitions are worked on at once. The limit on uploads is apart from this.
@@ -51,7 +51,6 @@ pub(super) struct Tiering {
     meter: Arc<Meter>,
     metadata_cache: Arc<MetadataCache>,
     membership: Arc<LifecycleManager>,
-    disk_gate: DiskGate,
     pub reader: Arc<RemoteReader>,
     uploads: Arc<Transfers>,
     started_at: Instant,
@@ -74,7 +73,6 @@ impl Tiering {
         meter: Arc<Meter>,
         metadata_cache: Arc<MetadataCache>,
         membership: Arc<LifecycleManager>,
-        disk_gate: DiskGate,
         reader: Arc<RemoteReader>,
     ) -> Arc<Self> {
         let (changes, queued_changes) = mpsc::channel(MAX_QUEUED_CHANGES);
@@ -83,7 +81,6 @@ impl Tiering {
             meter,
             metadata_cache,
             membership,
-            disk_gate,
             reader,
             uploads: Transfers::new(),
             started_at: Instant::now(),
@@ -167,9 +164,11 @@ impl Tiering {
         page.gauge("ottla_remote_store_shared", help, u8::from(!self.sharers.lock().is_empty()));
         page.gauge(
             "ottla_remote_cache_bytes",
-            "Memory that holds downloads from the store.",
-            self.reader.cached_bytes(),
+            "Memory for downloaded records.",
+            self.reader.cached_record_bytes(),
         );
+        let help = "Memory for downloaded manifests and indexes.";
+        page.gauge("ottla_remote_index_cache_bytes", help, self.reader.cached_index_bytes());
         let view = self.metadata_cache.view();
         let partitions = self.partitions.lock().clone();
         let mut write = |name, help, value: &dyn Fn(&(TopicId, i32), &Progress) -> f64| {

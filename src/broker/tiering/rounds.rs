@@ -129,7 +129,10 @@ impl Tiering {
         }
         let Ok(leader_epoch) = partition.leader_epoch() else { return Ok(()) };
         let key = (partition.topic_id, partition.name.partition);
-        let plan = tiered.as_ref().map(|log| Plan::make(partition, log, self.circumstances())).transpose()?;
+        let plan = tiered
+            .as_ref()
+            .map(|log| Plan::make(partition, log, self.circumstances(partition)))
+            .transpose()?;
 
         let mut partitions = self.partitions.lock();
         let progress = partitions.entry(key).or_insert_with(|| Progress::new(leader_epoch, false));
@@ -159,11 +162,11 @@ impl Tiering {
         Ok(())
     }
 
-    pub(super) fn circumstances(&self) -> Circumstances {
+    pub(super) fn circumstances(&self, partition: &Partition) -> Circumstances {
         Circumstances {
             now_ms: Now::wall_ms(),
             applies_retention: self.started_at.elapsed() >= self.config.broker.retention_check_interval,
-            is_disk_full: self.disk_gate.is_full(),
+            is_disk_full: partition.log_dir().gate.is_full(),
         }
     }
 
@@ -181,7 +184,7 @@ impl Tiering {
         )?;
         let is_due = active_for >= self.config.remote.upload_delay
             || kept_from > plan.untiered.active_base_offset
-            || self.disk_gate.is_full();
+            || partition.log_dir().gate.is_full();
         if is_due { partition.roll_segment(plan.untiered.active_base_offset) } else { Ok(()) }
     }
 

@@ -233,6 +233,14 @@ fn disk_problems(id: NodeId, node: &Node) -> Vec<Finding> {
         let cause = format!("the disk of node {id} is almost full{free}");
         findings.push(Finding::new("disk_almost_full", cause, make_room));
     }
+    for (path, why) in node.report.iter().flat_map(|report| &report.offline_log_dirs) {
+        findings.push(Finding::new(
+            "log_dir_offline",
+            format!("the log directory {path} of node {id} is offline, because {why}"),
+            "mount or mend its disk; if the disk has been replaced, create an empty file named `replaced` in the \
+             directory; then restart the node",
+        ));
+    }
     let offline = node.report.as_ref().map_or(node.offline_replicas, |report| report.offline_replicas.len());
     if offline > 0 {
         findings.push(Finding::new(

@@ -101,8 +101,12 @@ impl RemoteReader {
         *self.config.lock() = Arc::new(config);
     }
 
-    pub fn cached_bytes(&self) -> usize {
-        self.lists.lock().used_bytes() + self.chunks.lock().used_bytes()
+    pub fn cached_record_bytes(&self) -> usize {
+        self.chunks.lock().used_bytes()
+    }
+
+    pub fn cached_index_bytes(&self) -> usize {
+        self.lists.lock().used_bytes()
     }
 
     /// Counts and logs that an object of `partition` is missing or damaged.

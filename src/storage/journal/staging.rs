@@ -90,7 +90,9 @@ impl Log {
 
     /// Adds the log's unsynced batches to the writer's frame. Returns `None` if they cannot go there.
     fn stage(&self, journal: &Journal, writer: &mut JournalWriter, position: usize) -> Option<StagedLog> {
-        let state = self.lock().ok().filter(|state| state.fits_journal())?;
+        // The log may have moved to another directory since it asked for this round.
+        let is_own = || self.dir.store.journal.get().is_some_and(|own| std::ptr::eq(own, journal));
+        let state = self.lock().ok().filter(|state| state.fits_journal() && is_own())?;
         let start = state.offsets().synced();
         let end = state.end_position();
         let staged = StagedLog { position, end, truncation_count: state.offsets().truncation_count() };

@@ -353,6 +353,12 @@ impl LogState {
         self.segments.truncate_to(kept)
     }
 
+    /// Makes the segments use their copies in `dir`, which must be complete and synced.
+    pub fn move_to(&mut self, dir: &PartitionDir) {
+        self.segments.move_to(dir);
+        self.offsets.note_move();
+    }
+
     /// Makes this the state of a blank log that starts at `start_offset`, after `history`, and has the same writer.
     /// Returns the old state, whose files the caller must remove.
     pub fn reset_to(&mut self, dir: &PartitionDir, start_offset: Offset, history: LogHistory) -> Self {

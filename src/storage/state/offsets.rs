@@ -24,7 +24,7 @@ pub(in crate::storage) struct OffsetTracker {
     /// The start of the last gap that a follower skipped, until the recovery point has passed it. Recovery
     /// would take that gap for a torn write, and stop there.
     uncheckpointed_gap: Option<Offset>,
-    /// How often the log has been truncated or reset since it was opened.
+    /// How often the log has been truncated, reset or moved since it was opened.
     truncation_count: u64,
 }
 
@@ -202,6 +202,11 @@ impl OffsetTracker {
         self.synced_in_place = end;
         self.truncation_count += 1;
         self.debug_assert_ordered();
+    }
+
+    /// Notes that the log has other files now. Work that was planned on the old ones is void, as after a truncation.
+    pub(super) fn note_move(&mut self) {
+        self.truncation_count += 1;
     }
 
     /// The offsets that the log has once it is emptied and starts again at `offset`.

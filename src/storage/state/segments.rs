@@ -9,6 +9,7 @@ use crate::platform::Wait;
 use crate::records::RecordBatch;
 use crate::storage::LogResult;
 use crate::storage::padding::PADDING_BYTES;
+use crate::storage::partition_dir::PartitionDir;
 use crate::storage::segment::{PendingIndexWrites, Segment};
 use crate::types::Offset;
 
@@ -171,6 +172,11 @@ impl LogSegments {
             segments[index] = kept;
             removed
         })
+    }
+
+    pub(super) fn move_to(&mut self, dir: &PartitionDir) {
+        self.segments.iter_mut().for_each(|segment| segment.move_to(dir));
+        self.padded_size = 0;
     }
 
     /// Forgets all segments. The caller must add one before the log is used.

@@ -104,14 +104,22 @@ impl LogStatus {
 
     /// Takes the log in `dir` offline because of `error`, and logs that once.
     pub fn fail(&mut self, dir: &PartitionDir, error: &LogError) {
-        if !matches!(self.phase, LogPhase::Offline | LogPhase::Closed) {
+        if self.fail_quietly(dir) {
             tracing::error!(
                 "{} is offline, and comes back by itself once the disk works again: {error}",
                 dir.path.display()
             );
+        }
+    }
+
+    /// Takes the log in `dir` offline, and returns whether it was in service.
+    pub fn fail_quietly(&mut self, dir: &PartitionDir) -> bool {
+        let was_in_service = self.check_in_service().is_ok();
+        if was_in_service {
             self.phase = LogPhase::Offline;
             dir.store.failure_count.fetch_add(1, Ordering::SeqCst);
         }
+        was_in_service
     }
 
     pub(super) fn set_writer(&mut self, writer: LogWriter) {
