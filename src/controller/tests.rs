@@ -346,3 +346,35 @@ fn a_fenced_broker_counts_for_the_default_factor_but_neither_leads_nor_is_in_syn
         assert_eq!((state.replicas.len(), state.isr.len(), state.replicas[2]), (3, 2, NodeId(2)));
     }
 }
+
+#[test]
+fn only_the_leader_in_its_epoch_replaces_the_tiered_state_that_it_has_seen() {
+    let mut cluster = ControllerFixture::new(&["a", "b", "c"]);
+    let topic = cluster.image.topics["t"].clone();
+    let tiered = [("remote.storage.enable".into(), "true".into())].into();
+    cluster
+        .image
+        .configs
+        .insert(crate::metadata::ConfigResource::Topic(topic.name.clone()), Arc::new(tiered));
+    let ending_at = |sequence, end| crate::metadata::TieredLog {
+        sequence,
+        end_offset: Offset(end),
+        ..Default::default()
+    };
+    let alter = |cluster: &mut ControllerFixture, (leader, leader_epoch), edit| {
+        let change = TieredLogChange { partition: (topic.id, 0), leader_epoch, edit };
+        cluster.decide(|decider| decider.alter_tiered_log(leader, change)).is_some()
+    };
+    let first = (cluster.state().leader, cluster.state().leader_epoch);
+
+    assert!(!alter(&mut cluster, (NodeId(2), first.1), TieredLogEdit::Replace(0, ending_at(1, 10))));
+    assert!(alter(&mut cluster, first, TieredLogEdit::Replace(0, ending_at(1, 10))));
+    assert!(!alter(&mut cluster, first, TieredLogEdit::Replace(0, ending_at(1, 20))), "a late request");
+    // An upload that began before DeleteRecords does not bring the records back.
+    assert!(alter(&mut cluster, first, TieredLogEdit::RaiseStart(Offset(5))));
+    assert!(alter(&mut cluster, first, TieredLogEdit::Replace(1, ending_at(2, 20))));
+    cluster.fence(1);
+    assert!(!alter(&mut cluster, first, TieredLogEdit::Replace(2, ending_at(3, 30))), "a replaced leader");
+    let log = &cluster.image.tiered_logs[&(topic.id, 0)];
+    assert_eq!((log.sequence, log.start_offset, log.end_offset), (2, Offset(5), Offset(20)));
+}

@@ -39,6 +39,8 @@ pub enum Bug {
     ReadPastFollowerHighWatermark,
     /// A coordinator lets a partition's earlier leader write a share group's progress.
     AcceptShareStateFromAnyLeader,
+    /// A replica of a tiered topic applies its local retention to segments that have not been uploaded.
+    DeleteBeforeUpload,
 }
 
 /// Whether the current run has this bug switched on.

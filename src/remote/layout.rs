@@ -134,14 +134,15 @@ impl PartitionObjects {
 
     /// Reads what [`Self::put_sealed`] wrote. It tries twice, because the bytes may have been damaged on their way.
     pub(super) async fn get_sealed<T: Wire>(&self, key: String, id: ObjectId) -> StoreResult<T> {
-        let unseal = |bytes: &[u8]| {
-            let (VERSION, body) = wire::read_checksum_header(bytes)? else { return Err(FROM_NEWER_RELEASE) };
-            let (found, value) = <(ObjectId, T)>::from_wire(body.rest())?;
-            if found == id { Ok(value) } else { Err(Malformed("it is another object")) }
-        };
-        if let Ok(value) = unseal(&self.store().get(key.clone(), None).await?) {
+        if let Ok(value) = unseal(&self.store().get(key.clone(), None).await?, id) {
             return Ok(value);
         }
-        unseal(&self.store().get(key.clone(), None).await?).map_err(|why| StoreError::Damaged(key, why.0))
+        unseal(&self.store().get(key.clone(), None).await?, id).map_err(|why| StoreError::Damaged(key, why.0))
     }
+}
+
+pub(super) fn unseal<T: Wire>(bytes: &[u8], id: ObjectId) -> Result<T, Malformed> {
+    let (VERSION, body) = wire::read_checksum_header(bytes)? else { return Err(FROM_NEWER_RELEASE) };
+    let (found, value) = <(ObjectId, T)>::from_wire(body.rest())?;
+    if found == id { Ok(value) } else { Err(Malformed("it is another object")) }
 }

@@ -39,6 +39,6 @@ pub use ownership::{Access, OwnershipWatch, StoreStanding};
 pub use reader::RemoteReader;
 pub use segment::{PIECE_BYTES, SegmentUpload};
 #[cfg(test)]
-pub use sim_store::{SimStore, StoreFaults};
+pub use sim_store::{SimStore, StoreFaults, StoredLog};
 pub use store::{Store, StoreError, StoreResult};
 pub use transfers::Transfers;

@@ -10,8 +10,12 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
+use super::layout::{ObjectKind, PartitionObjects, unseal};
+use super::manifest::{Manifest, SegmentEntry};
 use super::store::{Backend, Listing, Store, StoreError, StoreResult};
+use crate::metadata::ObjectId;
 use crate::platform::Meter;
+use crate::records::RecordBatch;
 
 type Objects = BTreeMap<String, Bytes>;
 
@@ -34,6 +38,14 @@ pub struct SimStore {
     pub downloads: Arc<Mutex<Vec<String>>>,
 }
 
+/// What one manifest refers to.
+#[derive(Debug, Default)]
+pub struct StoredLog {
+    /// The keys of all objects, the manifest's own among them.
+    pub keys: Vec<String>,
+    pub batches: Vec<RecordBatch>,
+}
+
 impl SimStore {
     /// A process's connection to the store.
     pub fn connect(&self, meter: &Meter) -> Arc<Store> {
@@ -42,6 +54,29 @@ impl SimStore {
 
     pub fn keys(&self) -> Vec<String> {
         self.objects.lock().keys().cloned().collect()
+    }
+
+    /// Follows a manifest to its objects, without a request. Returns `None` if any of them is missing.
+    pub fn inspect(&self, partition: &PartitionObjects, id: ObjectId) -> Option<StoredLog> {
+        let objects = self.objects.lock();
+        let mut log = StoredLog::default();
+        let mut read = |key: String| objects.get(&key).cloned().inspect(|_| log.keys.push(key));
+        let manifest: Manifest = unseal(&read(partition.key(ObjectKind::Manifest, id))?, id).unwrap();
+        let mut segments = Vec::new();
+        for page in &manifest.pages {
+            let bytes = read(partition.key(ObjectKind::Page, page.id))?;
+            segments
+                .extend_from_slice(page.remaining(&unseal::<Vec<SegmentEntry>>(&bytes, page.id).unwrap()));
+        }
+        for segment in segments.iter().chain(&manifest.segments) {
+            read(partition.index_key(segment.extent.base_offset, segment.id))?;
+            for piece in 0..segment.pieces {
+                let mut bytes = read(partition.piece_key(segment.extent.base_offset, segment.id, piece))?;
+                let batches = std::iter::from_fn(|| RecordBatch::take(&mut bytes));
+                log.batches.extend(batches.filter(|it| it.header.base_offset < segment.extent.end_offset));
+            }
+        }
+        Some(log)
     }
 
     fn serve<T: Send + 'static>(

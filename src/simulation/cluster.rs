@@ -17,6 +17,7 @@ use tracing_subscriber::prelude::*;
 use super::client::SimClient;
 use super::disk_faults::DiskFault;
 use super::full_disk::SpaceLimit;
+use super::log_dirs::open_log_dirs;
 use super::network::{CLIENT_MACHINE, CLIENT_PORT, CONTROLLER_PORT, SimNetwork, SimProcess, SimTransport};
 use crate::api::KafkaApis;
 use crate::broker::{BrokerServer, Environment};
@@ -25,6 +26,7 @@ use crate::metadata::{ConfigResource, MetadataImage, PartitionState};
 use crate::platform::sim::{self, SimHost};
 use crate::platform::{Meter, Signal, SimDisk};
 use crate::quorum::Quorum;
+use crate::remote::SimStore;
 use crate::replication::PartitionView;
 
 /// How long [`SimCluster::wait_until`] waits, in simulated time.
@@ -39,6 +41,8 @@ pub struct SimCluster {
     pub space_limits: BTreeMap<i32, SpaceLimit>,
     /// The disk fault that has not been repaired yet, if any.
     pub disk_fault: Option<DiskFault>,
+    /// `None` without tiered storage.
+    pub store: Option<SimStore>,
 }
 
 /// What a node keeps while no process runs. A clone shares the disk with the original.
@@ -99,6 +103,7 @@ impl SimCluster {
             nodes: ids.clone().map(node).collect(),
             space_limits: ids.map(|id| (id, SpaceLimit::default())).collect(),
             disk_fault: None,
+            store: None,
         }
     }
 
@@ -179,18 +184,16 @@ impl SimCluster {
             Config::with(&node.settings.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>());
         let dialer = Arc::new(SimTransport { network: self.network.clone(), from: id, ended: ended.clone() });
         let space_limit = self.space_limits.get(&id).cloned().unwrap_or_default();
+        let meter = Arc::new(Meter::new());
         let environment = Environment {
-            log_dirs: crate::replication::LogDirsSetup::single(
-                space_limit.apply_to(node.disk.clone()),
-                "/".into(),
-            ),
+            log_dirs: open_log_dirs(space_limit.apply_to(node.disk.clone()), &config),
             max_open_files: 60,
             to_brokers: dialer.clone(),
             to_controllers: dialer,
             node_users: Default::default(),
             control_runtime: Handle::current(),
-            meter: Arc::new(Meter::new()),
-            remote_store: None,
+            remote_store: self.store.as_ref().map(|store| store.connect(&meter)),
+            meter,
         };
         let server =
             host.spawn(async { BrokerServer::start(Arc::new(config), environment).unwrap() }).await.unwrap();

@@ -8,8 +8,10 @@ use tokio::time::sleep;
 use super::cluster::SimCluster;
 use super::disk_copies::{DOUBLE_MACHINES, DRILL_MACHINES, DiskCopy};
 use super::disk_faults::DiskFault;
+use super::log_dirs::LOG_DIRS;
 use super::topics::{PARTITIONS_PER_TOPIC, PartitionId, TOPICS};
 use crate::config::{CONSUMER_OFFSETS, DRAINED_NODES, TRANSACTION_STATE};
+use crate::remote::StoreFaults;
 
 /// One step of a run: a fault, or the end of one. Most steps act on one node, the victim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,7 +40,10 @@ enum FaultKind {
     EndDrill,
     FailDisk,
     FillDisk,
-    /// Ends the network and disk faults, and starts every node. It also stands in for any step that would
+    DisturbStore,
+    /// Moves a few of the victim's replicas to one of its log directories.
+    MoveReplicas,
+    /// Ends the faults of the network, the disk and the store, and starts every node. It also stands in for any step that would
     /// be unsafe at the moment.
     Heal,
 }
@@ -66,6 +71,8 @@ const WEIGHTS: &[(FaultKind, usize)] = &[
     (FaultKind::EndDrill, 1),
     (FaultKind::FailDisk, 2),
     (FaultKind::FillDisk, 1),
+    (FaultKind::DisturbStore, 4),
+    (FaultKind::MoveReplicas, 5),
     (FaultKind::Heal, 5),
 ];
 
@@ -106,7 +113,7 @@ impl FaultInjector {
             self.disk_copies = cluster.node_ids().into_iter().map(|id| cluster.copy_disk(id)).collect();
         }
         let victim = choose_victim(cluster);
-        let kind = choose_kind();
+        let kind = choose_kind(cluster);
 
         // If a node cannot be reached, the cluster takes its double for the node itself at a new address. The
         // audit cannot follow such a move, so the double ends before any fault that could hide its node.
@@ -171,7 +178,12 @@ impl FaultInjector {
             FaultKind::EndDrill => cluster.kill_copies_on(DRILL_MACHINES),
             FaultKind::FailDisk if may_fault_disk => cluster.fail_disk(victim),
             FaultKind::FillDisk if may_fault_disk => cluster.fill_disk(victim),
+            FaultKind::DisturbStore => cluster.disturb_store(),
+            FaultKind::MoveReplicas => {
+                cluster.move_replicas(victim, &[(); 5].map(|()| choose_partition()), choose(&LOG_DIRS));
+            }
             _ => {
+                cluster.set_store_faults(StoreFaults::default());
                 cluster.heal().await;
                 cluster.repair_disk().await;
             }
@@ -257,9 +269,17 @@ fn choose<T: Copy>(options: &[T]) -> T {
     options[fastrand::usize(..options.len())]
 }
 
-fn choose_kind() -> FaultKind {
-    let kinds: Vec<_> =
-        WEIGHTS.iter().flat_map(|&(kind, weight)| std::iter::repeat_n(kind, weight)).collect();
+fn choose_kind(cluster: &SimCluster) -> FaultKind {
+    let applies = |(kind, _): &&(FaultKind, usize)| match kind {
+        FaultKind::DisturbStore => cluster.store.is_some(),
+        FaultKind::MoveReplicas => cluster.has_second_log_dir(),
+        _ => true,
+    };
+    let kinds: Vec<_> = WEIGHTS
+        .iter()
+        .filter(applies)
+        .flat_map(|&(kind, weight)| std::iter::repeat_n(kind, weight))
+        .collect();
     choose(&kinds)
 }
 

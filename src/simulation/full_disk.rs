@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::log_dirs::LOG_DIRS;
 use crate::platform::{Disk, DiskFile, DiskResult, FileSystem, SimDisk, Wait, WithPath};
 
 /// The free space of one machine. It outlives the machine's processes, and is unlimited at first.
@@ -69,7 +70,7 @@ struct LimitedFile {
 }
 
 fn is_partition_file(path: &Path) -> bool {
-    path.parent() != Some(Path::new("/"))
+    LOG_DIRS.iter().all(|dir| path.parent() != Some(Path::new(dir)))
 }
 
 impl LimitedDisk {

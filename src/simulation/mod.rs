@@ -14,11 +14,13 @@ mod disk_faults;
 mod faults;
 mod full_disk;
 mod history;
+mod log_dirs;
 mod network;
 mod progress;
 mod rack_consumer;
 mod scenarios;
 mod seeds;
+mod tiering;
 mod topics;
 mod workload;
 
@@ -33,6 +35,7 @@ use self::progress::Progress;
 use self::seeds::run_seeds;
 use self::workload::Workload;
 use crate::platform::sim::{self, Bug};
+use crate::remote::StoreFaults;
 
 /// For how long a run injects faults, in simulated time.
 const FAULT_PHASE: Duration = Duration::from_secs(30);
@@ -90,6 +93,12 @@ fn run(seed: u64, bug: Option<Bug>) -> RunReport {
         if seed % 5 < 2 {
             cluster.enable_follower_reads();
         }
+        if seed % 7 < 3 {
+            cluster.enable_tiering();
+        }
+        if (2..5).contains(&(seed % 7)) {
+            cluster.add_second_log_dir();
+        }
         cluster.start_all().await;
         let workload = Workload::start(&cluster).await;
         let mut audit = Audit::default();
@@ -101,6 +110,7 @@ fn run(seed: u64, bug: Option<Bug>) -> RunReport {
             audit.check_invariants(&cluster, &workload.history());
         }
         cluster.kill_all_copies();
+        cluster.set_store_faults(StoreFaults::default());
         cluster.repair_disk().await;
         cluster.recover().await;
 
@@ -173,6 +183,11 @@ fn acknowledging_before_the_followers_have_the_record_is_caught() {
 #[test]
 fn a_follower_that_serves_uncommitted_records_is_caught() {
     assert_caught(Bug::ReadPastFollowerHighWatermark, run);
+}
+
+#[test]
+fn deleting_a_segment_before_its_upload_is_caught() {
+    assert_caught(Bug::DeleteBeforeUpload, run);
 }
 
 #[test]

@@ -61,6 +61,7 @@ pub struct RackConsumer {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ServedFetch {
     pub node: i32,
+    pub fetch_offset: Offset,
     /// Whether a leader had sent the consumer to `node`.
     pub is_from_preferred_replica: bool,
     /// The response's high watermark, or its last stable offset under `read_committed`.
@@ -118,12 +119,14 @@ impl RackConsumer {
             records.extend(decode_records(&batch));
         }
         records.retain(|record| record.offset >= self.position);
+        let fetch_offset = self.position;
         self.position = records.last().map_or(self.position, |last| last.offset + 1);
         let visible_end =
             if self.is_read_committed { result.last_stable_offset } else { result.high_watermark };
         let aborted = result.aborted_transactions.iter().flatten().map(|it| Offset(it.first_offset));
         Ok(Some(ServedFetch {
             node,
+            fetch_offset,
             is_from_preferred_replica: preferred.is_some(),
             visible_end_offset: Offset(visible_end),
             records,

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::client::{Placement, SimClient};
+use super::tiering::TIERED_TOPIC;
 
 /// Has three replicas, and keeps every record.
 pub const THREE_REPLICAS: &str = "three";
@@ -57,15 +58,17 @@ pub fn partitions_of(topics: &[&'static str]) -> Vec<PartitionId> {
 }
 
 /// Creates all of [`TOPICS`]. Segments roll by time, because `segment.bytes` cannot be below 1 MiB.
-pub async fn create_topics(client: &mut SimClient) {
+/// With `has_store`, all but the compacted one are tiered.
+pub async fn create_topics(client: &mut SimClient, has_store: bool) {
+    let tiering: &[_] = if has_store { &TIERED_TOPIC } else { &[] };
     let by_controller = Placement::ByController { partitions: PARTITIONS_PER_TOPIC };
-    client.create_topic_with(THREE_REPLICAS, by_controller, &[]).await;
-    client.create_topic_with(TWO_REPLICAS, Placement::Manual(&[vec![2, 4], vec![3, 1]]), &[]).await;
+    client.create_topic_with(THREE_REPLICAS, by_controller, tiering).await;
+    client.create_topic_with(TWO_REPLICAS, Placement::Manual(&[vec![2, 4], vec![3, 1]]), tiering).await;
 
     let compaction = [("cleanup.policy", "compact"), ("segment.ms", "2000"), ("delete.retention.ms", "2000")];
     client.create_topic_with(COMPACTED, by_controller, &compaction).await;
 
     let retention_ms = RETENTION_MS.to_string();
     let retention = [("retention.ms", retention_ms.as_str()), ("segment.ms", "2000")];
-    client.create_topic_with(EXPIRING, by_controller, &retention).await;
+    client.create_topic_with(EXPIRING, by_controller, &[&retention, tiering].concat()).await;
 }

@@ -261,6 +261,11 @@ fn copy_range(source: &Arc<LazyFile>, dir: &PartitionDir, path: &Path, range: Ra
 }
 
 impl Log {
+    #[cfg(test)]
+    pub fn move_count(&self) -> u64 {
+        move_count(self.dir.disk(), &self.dir.path)
+    }
+
     /// Makes `copy` the log, and returns the old directory for the caller to remove. Appends wait meanwhile, so the copy
     /// should have caught up. Returns `None`, and changes nothing, if it has fallen behind by more than `max_bytes`.
     ///

@@ -118,6 +118,12 @@ impl Log {
                 self.roll_if(|state| state.active_segment().base_offset < tiered.end)?;
                 let retention_bytes = if self.is_disk_nearly_full() { 0 } else { config.byte_limits().local };
                 let (offset, _) = self.plan_retention(config.time_limits().local, retention_bytes, now_ms)?;
+                #[cfg(test)]
+                let tiered =
+                    match crate::platform::sim::is_planted(crate::platform::sim::Bug::DeleteBeforeUpload) {
+                        true => tiered.start..offset,
+                        false => tiered,
+                    };
                 match offset.min(tiered.end) {
                     offset if offset > log_start_offset => (offset, RetentionReason::Uploaded),
                     _ => (log_start_offset, RetentionReason::LogStartOffset),

@@ -1,5 +1,5 @@
-//! Audits the consumers that read from followers. Whichever replica served them, they got every committed
-//! record once and in order, nothing else, and the true list of aborted transactions.
+//! Audits the consumers that read from followers. Whichever replica served them, they got the committed
+//! records in order and without a gap, nothing else, and the true list of aborted transactions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,8 +20,8 @@ pub(super) fn check_fetches(
     let mut aborted_on_followers = 0;
     for (partition, fetches) in &history.rack_fetches {
         let committed = &committed[partition];
-        let mut expected = committed.values();
         for fetch in fetches {
+            let mut expected = committed.range(fetch.fetch_offset..).map(|(_, record)| record);
             let node = fetch.node;
             for record in &fetch.records {
                 assert!(

@@ -10,17 +10,20 @@ mod groups;
 mod queue;
 mod replica;
 mod retention;
+mod tiering;
 mod transactions;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use self::replica::RecordsByOffset;
 pub use self::replica::committed_records;
-use self::replica::{RecordsByOffset, log_start_offset};
 use super::cluster::SimCluster;
 use super::history::{History, UNIQUE_KEY_PREFIX};
 use super::progress::Progress;
 use super::topics::{COMPACTED, DEAD_LETTERS, EXPIRING, PartitionId, TOPICS, partitions_of};
 use crate::config::REASSIGNMENT_RATE;
+use crate::replication::Partition;
 use crate::types::{Id, Offset};
 
 /// Begins the message of each failure that shows a broken guarantee. The tests with a planted bug look for
@@ -61,6 +64,14 @@ impl Audit {
         let moving = partitions.filter(|state| is_balancing && state.is_reassigning()).count();
         self.progress.count("a partition was moving while the balancer was at work", moving);
         self.check_agreement(cluster);
+        self.check_uploads(cluster);
+        for view in cluster.node_ids().into_iter().filter_map(|id| cluster.view(id)) {
+            let has_moved = |it: &&Arc<Partition>| it.log().move_count() > 0;
+            self.progress.count(
+                "a replica had moved to another directory",
+                view.open_partitions().filter(has_moved).count(),
+            );
+        }
         retention::check_log_start_offsets(cluster, history);
     }
 
@@ -94,6 +105,7 @@ impl Audit {
         for letters in final_replicas(cluster, DEAD_LETTERS) {
             queue::check_queue(&self.committed, &letters.records, history, &mut self.progress);
         }
+        tiering::count_progress(cluster, &mut self.progress);
         let refused_writes: usize = cluster.space_limits.values().map(|limit| limit.refused_writes()).sum();
         self.progress.count("a full disk refused a write", refused_writes);
         self.progress
@@ -121,18 +133,25 @@ impl Audit {
     }
 }
 
-/// Reads every replica of a partition. The cluster must have settled.
+/// Reads every replica of a partition, with the tiered records that it has dropped from its disk. The cluster must have settled.
 fn final_replicas(cluster: &SimCluster, partition: PartitionId) -> Vec<FinalReplica> {
     let image = cluster.latest_image();
+    let tiered = tiering::tiered_records(cluster, &image, partition);
+    let tiered =
+        tiered.unwrap_or_else(|| panic!("{BROKEN_GUARANTEE}: the store lacks an object of {partition}"));
     let mut replicas = Vec::new();
     for node in &image.partition(partition.topic, partition.index).unwrap().replicas {
         let view = cluster.view(node.0).unwrap();
         let replica = view.local_partition(partition.topic, partition.index).unwrap();
+        let offsets = replica.offsets().unwrap();
+        let mut records = committed_records(replica, Offset(0));
+        let off_disk = offsets.log_start_offset..offsets.local_log_start_offset.max(offsets.log_start_offset);
+        records.extend(tiered.range(off_disk).map(|(offset, record)| (*offset, record.clone())));
         replicas.push(FinalReplica {
             partition,
             node: node.0,
-            log_start_offset: log_start_offset(replica).unwrap(),
-            records: committed_records(replica, Offset(0)),
+            log_start_offset: offsets.log_start_offset,
+            records,
         });
     }
     replicas

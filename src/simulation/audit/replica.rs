@@ -13,14 +13,15 @@ pub fn log_start_offset(partition: &Partition) -> Option<Offset> {
     Some(partition.offsets().ok()?.log_start_offset)
 }
 
-/// The records from `from`, or from the log start offset if that is higher, up to the high watermark. An
-/// offline log has none.
+/// The records on the disk from `from`, or from the log start offset if that is higher, up to the high watermark.
+/// An offline log has none.
 pub fn committed_records(partition: &Partition, from: Offset) -> RecordsByOffset {
     let mut records = RecordsByOffset::new();
     let Ok(offsets) = partition.offsets() else { return records };
     // DeleteRecords can put the log start offset inside a batch.
-    let wanted = from.max(offsets.log_start_offset)..offsets.high_watermark;
-    let scanned = partition.scan(from, |batch| {
+    let wanted =
+        from.max(offsets.log_start_offset).max(offsets.local_log_start_offset)..offsets.high_watermark;
+    let scanned = partition.scan(wanted.start, |batch| {
         let decoded = decode_records(batch).into_iter().filter(|record| wanted.contains(&record.offset));
         records.extend(decoded.map(|record| (record.offset, record)));
         Ok(batch.header.base_offset < wanted.end)

@@ -13,6 +13,7 @@ mod quorum;
 mod recovery;
 mod replication;
 mod sick_nodes;
+mod tiering;
 mod topology;
 
 use super::audit::committed_records;

@@ -52,7 +52,7 @@ impl Workload {
         let mut admin = cluster.client();
         // Every broker then has the group's settings by the time that it has the topics.
         queue_workers::prepare(&mut admin).await;
-        create_topics(&mut admin).await;
+        create_topics(&mut admin, cluster.store.is_some()).await;
         let has_topics = |cluster: &SimCluster| {
             let image = cluster.latest_image();
             TOPICS.iter().all(|topic| image.topics.contains_key(*topic))
@@ -76,7 +76,7 @@ impl Workload {
         for topic in TOPICS {
             clients.push(spawn_local(producers::run_acks_one(state.clone(), cluster.client(), topic)));
         }
-        if cluster.has_follower_reads() {
+        if cluster.has_follower_reads() || cluster.store.is_some() {
             for partition in partitions_of(&APPEND_ONLY_TOPICS) {
                 let consumer =
                     rack_consumers::run(state.clone(), cluster.client(), partition, cluster.node_ids());

@@ -1,5 +1,6 @@
 //! The consumers that read from followers. Each reads one partition from its start, and now and then moves to
-//! another rack, so that every replica serves it in turn.
+//! another rack, so that every replica serves it in turn. Now and then it goes back to an earlier offset, which in a
+//! tiered topic has left the disks.
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use crate::simulation::rack_consumer::RackConsumer;
 use crate::simulation::topics::PartitionId;
 use crate::types::Offset;
 
-/// Consumes until the cluster has recovered, and then up to the last record that was acknowledged by then.
+/// Consumes until the cluster has recovered, and then from the start up to the last record that was acknowledged by then.
 /// `racks` are the nodes in whose racks the consumer can be.
 pub(super) async fn run(
     state: Arc<WorkloadState>,
@@ -24,8 +25,12 @@ pub(super) async fn run(
         if fastrand::u8(..20) == 0 {
             consumer.move_to_rack(random_rack());
         }
+        if fastrand::u8(..10) == 0 {
+            consumer.position = Offset(fastrand::i64(0..=consumer.position.0));
+        }
         poll(&state, &mut consumer, partition).await;
     }
+    consumer.position = Offset(0);
     let last_offset = state.history.lock().acknowledged_in(partition).last().map(|record| record.offset);
     while consumer.position <= last_offset.unwrap_or(Offset::NONE) {
         poll(&state, &mut consumer, partition).await;

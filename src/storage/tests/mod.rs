@@ -7,6 +7,7 @@ mod damage;
 mod following;
 mod journal;
 mod model;
+mod moving;
 mod offline;
 mod padding;
 mod producers;
