@@ -97,12 +97,27 @@ impl Cluster {
     /// Starts `count` nodes that are each a broker and a controller. `tls` adds a TLS listener with its
     /// settings, and is for a single node only.
     pub fn new(program: Program<'_>, count: usize, tls: Option<(SocketAddr, &[String])>) -> Self {
+        Self::with_settings(
+            program,
+            count,
+            tls.map(|(address, _)| address),
+            tls.map_or(&[], |(_, settings)| settings),
+        )
+    }
+
+    /// As [`Self::new`], with `further` settings for every node.
+    pub fn with_settings(
+        program: Program<'_>,
+        count: usize,
+        tls: Option<SocketAddr>,
+        further: &[String],
+    ) -> Self {
         let controllers: Vec<_> = (0..count).map(|_| free_address()).collect();
         let voters: Vec<_> = (1..).zip(&controllers).map(|(id, address)| format!("{id}@{address}")).collect();
         let node = |(id, controller)| {
             let dir = scratch();
             let address = free_address();
-            let secured = tls.map(|(address, _)| format!(",SSL://{address}")).unwrap_or_default();
+            let secured = tls.map(|address| format!(",SSL://{address}")).unwrap_or_default();
             let mut settings = vec![
                 format!("node.id={id}"),
                 "process.roles=broker,controller".into(),
@@ -115,7 +130,7 @@ impl Cluster {
                 format!("transaction.state.log.min.isr={}", count.min(2)),
                 "group.initial.rebalance.delay.ms=0".into(),
             ];
-            settings.extend_from_slice(tls.map_or(&[], |(_, settings)| settings));
+            settings.extend_from_slice(further);
             let data = dir.path().join("data");
             let mut command = match program {
                 Program::Ottla(path) => ottla(path, false, &data, None),

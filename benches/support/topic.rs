@@ -4,6 +4,9 @@ use std::fs::File;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use kafka_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -93,14 +96,55 @@ impl Topic {
 
     /// Returns the latest offset of each partition that is being served, and omits the others.
     pub fn end_offsets(&self) -> Vec<i64> {
+        self.list_offsets(-1)
+    }
+
+    /// The share of the topic's records that have left the disks of their leaders.
+    pub fn share_off_disk(&self) -> f64 {
+        const EARLIEST_LOCAL: i64 = -4;
+        self.list_offsets(EARLIEST_LOCAL).iter().sum::<i64>() as f64
+            / self.end_offsets().iter().sum::<i64>() as f64
+    }
+
+    /// The share of the topic's records that are in the store.
+    pub fn share_uploaded(&self) -> f64 {
+        const LATEST_TIERED: i64 = -5;
+        let uploaded: i64 = self.list_offsets(LATEST_TIERED).iter().map(|last| last + 1).sum();
+        uploaded as f64 / self.end_offsets().iter().sum::<i64>() as f64
+    }
+
+    /// Gives every partition these replicas, and waits until that is done.
+    pub fn reassign(&mut self, admin: &mut Link, replicas: &[i32]) {
+        let replicas: Vec<_> = replicas.iter().map(|id| BrokerId(*id)).collect();
+        let partition = |index| {
+            ReassignablePartition::default().with_partition_index(index).with_replicas(Some(replicas.clone()))
+        };
+        let partitions = (0..self.acknowledged().len() as i32).map(partition).collect();
+        let topic = ReassignableTopic::default().with_name(text(&self.name)).with_partitions(partitions);
+        assert_eq!(
+            admin.call(0, &AlterPartitionReassignmentsRequest::default().with_topics(vec![topic])).error_code,
+            0
+        );
+        wait_until("the replicas have moved", || {
+            let partitions = self.describe(admin).topics.remove(0).partitions;
+            partitions.iter().all(|it| it.replica_nodes == replicas && it.isr_nodes.len() == replicas.len())
+        });
+        wait_until("the topic is served", || {
+            self.leaders = self.find_leaders(admin);
+            self.is_served()
+        });
+    }
+
+    fn list_offsets(&self, timestamp: i64) -> Vec<i64> {
         let responses = self.leaders.iter().flat_map(|(address, partitions)| {
-            let latest =
-                |index: &i32| ListOffsetsPartition::default().with_partition_index(*index).with_timestamp(-1);
+            let query = |index: &i32| {
+                ListOffsetsPartition::default().with_partition_index(*index).with_timestamp(timestamp)
+            };
             let topic = ListOffsetsTopic::default()
                 .with_name(text(&self.name))
-                .with_partitions(partitions.iter().map(latest).collect());
+                .with_partitions(partitions.iter().map(query).collect());
             let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
-            Link::open(*address).call(7, &request).topics.remove(0).partitions
+            Link::open(*address).call(9, &request).topics.remove(0).partitions
         });
         responses.filter(|it| it.error_code == 0).map(|it| it.offset).collect()
     }

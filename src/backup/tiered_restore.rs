@@ -15,9 +15,9 @@ use crate::config::ConfigInput;
 use crate::metadata::{BrokerRegistration, ConfigResource, MetadataRecord, StoreOwnership};
 use crate::platform::{Disk, IdGenerator, OsDisk};
 use crate::quorum::ImportSeed;
-use crate::remote::StoredCluster;
+use crate::remote::{StoreResult, StoredCluster};
 use crate::storage::DataDir;
-use crate::types::{LeaderEpoch, NodeId};
+use crate::types::{LeaderEpoch, NodeId, TopicPartition};
 
 /// How many partitions' manifests are looked for at once.
 const PARALLEL_PARTITIONS: usize = 32;
@@ -26,6 +26,8 @@ const PARALLEL_PARTITIONS: usize = 32;
 #[derive(Debug)]
 pub struct TieredRestore {
     pub summary: BackupSummary,
+    /// The partitions of which the store lacks the manifest, or part of the newest segments.
+    pub incomplete: Vec<TopicPartition>,
     node: NodeId,
     seed: ImportSeed,
 }
@@ -46,19 +48,18 @@ impl TieredRestore {
             for index in 0..topic.partitions {
                 let objects = family.partition(&topic.name, topic.id, index);
                 let owners = owners.clone();
+                let name = TopicPartition { topic: topic.name.clone(), partition: index };
                 lookups.push(async move {
-                    let found = objects.find_latest_manifest(&owners, 0).await;
-                    found.map(|found| {
-                        found.map(|(id, manifest)| (manifest.leader_epoch, manifest.to_state(id)))
-                    })
+                    let (found, is_incomplete) = objects.find_manifest_to_restore(&owners).await?;
+                    let found = found.map(|(id, manifest)| (manifest.leader_epoch, manifest.to_state(id)));
+                    StoreResult::Ok((found, is_incomplete.then_some(name)))
                 });
             }
         }
-        let found: Vec<_> = stream::iter(lookups)
-            .buffered(PARALLEL_PARTITIONS)
-            .try_collect()
-            .await
-            .map_err(|error| format!("cannot read {}: {error}", family.store))?;
+        let (found, incomplete): (Vec<_>, Vec<_>) =
+            stream::iter(lookups).buffered(PARALLEL_PARTITIONS).try_collect().await.map_err(|error| {
+                format!("cannot read {}: {error}; --topic can leave a damaged topic out", family.store)
+            })?;
         let summary = BackupSummary {
             cluster_name: description.cluster_name,
             began_ms: description.described_at_ms,
@@ -77,7 +78,14 @@ impl TieredRestore {
         let defaults = ConfigInput::default().check().expect("the defaults are valid");
         let mut found = found.into_iter();
         for topic in description.topics {
-            let config = defaults.layers().check_topic(&portable_config(topic.config)).map_err(|why| {
+            let mut config = portable_config(topic.config);
+            if defaults.layers().check_topic(&config).is_err() {
+                // The brokers' default retention may have been lowered below the topic's local one.
+                config.retain(|name, _| {
+                    !name.starts_with("local.retention.") && !name.starts_with("remote.copy.lag.")
+                });
+            }
+            let config = defaults.layers().check_topic(&config).map_err(|why| {
                 format!("the settings of {} cannot be restored, because {why}; run a newer ottla", topic.name)
             })?;
             records.push(MetadataRecord::Topic { name: topic.name.clone(), id: topic.id });
@@ -90,7 +98,8 @@ impl TieredRestore {
                     .extend(found.map(|(_, log)| MetadataRecord::TieredLog((topic.id, index), log.into())));
             }
         }
-        Ok(Self { summary, node, seed: ImportSeed { cluster_name: String::new(), records } })
+        let incomplete = incomplete.into_iter().flatten().collect();
+        Ok(Self { summary, incomplete, node, seed: ImportSeed { cluster_name: String::new(), records } })
     }
 
     /// Makes `target` a data directory. It must be new or empty, or hold a restore that did not finish.

@@ -102,9 +102,8 @@ impl BrokerServer {
         let Environment { log_dirs, control_runtime, meter, .. } = environment;
         let LogDirSetup { disk, path: data_dir, .. } = log_dirs.dirs[0].clone();
         let identity = Arc::new(quorum::load_or_create_identity(&disk, &data_dir, config.broker.node_id)?);
-        // An imported node must show its clean shutdown, by which the controller recognises it.
-        let is_intact = !log_dirs.may_have_lost_records() || identity.cluster().is_none();
-        let clean_shutdown_epoch = identity.last_clean_shutdown()?.filter(|_| is_intact);
+        let clean_shutdown_epoch =
+            identity.last_clean_shutdown()?.filter(|_| !log_dirs.may_have_lost_records());
         let sender = SenderIdentity::of(&identity);
         let locator = ControllerLocator::new(identity.clone(), environment.to_controllers, config.clone());
         let controller = config.cluster.is_controller.then(|| {

@@ -152,8 +152,11 @@ fn verify(dir: &DataDir, mut partitions: Vec<TopicPartition>, output: &mut Comma
                 other.display()
             ));
         }
-        metadata_result =
-            crate::quorum::verify_metadata_files(&OsDisk, &dir.path).map_err(|error| error.to_string());
+        // Only the node's own directory has metadata.
+        if !dir.path.join(crate::config::LOG_DIR_MARKER).exists() {
+            metadata_result =
+                crate::quorum::verify_metadata_files(&OsDisk, &dir.path).map_err(|error| error.to_string());
+        }
     }
     let (journal, journaled) = scan_journal(dir)?;
     if !journaled.is_empty() {

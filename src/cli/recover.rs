@@ -166,6 +166,12 @@ fn print_plan(
         "That is as of when node {node} last heard from the cluster. Whatever the cluster did after that is \
          lost, and so is what the node had not synced if it lost power.{last_write}"
     ))?;
+    if losses.has_tiered_records {
+        output.line(
+            "A tiered partition also ends where its survivor's log does. The store may have later records, which only \
+             `ottla restore --from` with the remote.storage.url brings back.",
+        )?;
+    }
     let at_risk =
         summary["partitions"].as_array().into_iter().flatten().filter(|it| it["state"] != "in-sync");
     let mut rows: Vec<_> = at_risk.cloned().collect();

@@ -24,7 +24,7 @@ pub struct Restore {
     #[arg(long, value_name = "DIR")]
     from: PathBuf,
     /// A new or empty directory for the restored node
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = parse_one_dir)]
     data_dir: PathBuf,
     /// Restore only the topics that match, where * is any text and ? is one character; may be repeated
     #[arg(long, value_name = "PATTERN")]
@@ -40,6 +40,13 @@ pub struct Restore {
     /// JSON in place of text
     #[arg(long)]
     json: bool,
+}
+
+fn parse_one_dir(text: &str) -> Result<PathBuf, &'static str> {
+    match text.contains(',') {
+        true => Err("a restore fills one directory; add the others to log.dirs afterwards"),
+        false => Ok(text.into()),
+    }
 }
 
 impl Restore {
@@ -95,6 +102,12 @@ impl Restore {
             store.wait_for(TieredRestore::prepare(cluster, self.topic.clone(), NodeId(self.node_id)))?;
         plan.execute(&self.data_dir)?;
         self.show(&plan.summary, 0, 0)?;
+        for name in &plan.incomplete {
+            note(format_args!(
+                "Warning: the store lacks objects of {name}, unless its first upload was interrupted. Put them back and \
+                 restore again, before `ottla store forget` lets the rest be deleted."
+            ));
+        }
         note(format_args!(
             "The tiered topics are restored as far as they had been uploaded, and their records stay in the store. Other \
              topics, group offsets, users and ACLs are only in a backup. Once the node runs and the original is gone for \

@@ -190,7 +190,9 @@ impl ConfigLayers<'_> {
             ConfigLayers { broker: &overrides, ..*self }
         };
         layers.check_topic(&ConfigValues::new())?;
-        layers.topic(&ConfigValues::new()).check_tiering().map_err(|why| format!("log.{why}"))?;
+        if self.static_config.remote.is_enabled {
+            layers.topic(&ConfigValues::new()).check_tiering().map_err(|why| format!("log.{why}"))?;
+        }
         layers.check_group(&ConfigValues::new()).map_err(|why| format!("group.{why}"))?;
         Ok(overrides)
     }

@@ -55,7 +55,7 @@ pub use internal_topics::{
 pub use layers::{ConfigLayers, ConfigSource, DescribedConfig, ROOT_LOGGER, ReplicationDefaults};
 pub use listener::{Address, Listener, SecurityProtocol};
 pub use load::{Config, ConfigError};
-pub use log_dirs::LOG_DIR_MARKER;
+pub use log_dirs::{CORDONED_LOG_DIRS, LOG_DIR_MARKER};
 pub use properties::parse_properties;
 pub use providers::References;
 pub use remote::{RemoteConfig, is_tiered};

@@ -61,6 +61,13 @@ message! {
     }
 }
 
+impl ReplicaReport {
+    /// Whether it lists no replica.
+    pub fn is_all_well(&self) -> bool {
+        *self == Self { is_cordoned: self.is_cordoned, ..Self::default() }
+    }
+}
+
 /// The latest report from each broker, with the broker epoch under which it came.
 pub(super) type ReplicaReports = BTreeMap<NodeId, (i64, Arc<ReplicaReport>)>;
 

@@ -243,9 +243,7 @@ impl ControllerRpc for BrokerHeartbeat {
         let is_own_start = caller.connection.is_none() && !broker.is_unfenced();
         controller.sessions.on_heartbeat(node, broker_epoch, caller, report.clone());
         // An unfenced broker with nothing to report needs no decision, so the usual heartbeat is cheap.
-        if let Some(report) =
-            report.filter(|report| !broker.is_unfenced() || **report != ReplicaReport::default())
-        {
+        if let Some(report) = report.filter(|report| !broker.is_unfenced() || !report.is_all_well()) {
             controller
                 .decide_for_broker_start(is_own_start, move |decider| {
                     decider.unfence_and_apply_report(node, broker_epoch, &report)

@@ -350,6 +350,10 @@ fn a_fenced_broker_counts_for_the_default_factor_but_neither_leads_nor_is_in_syn
 #[test]
 fn only_the_leader_in_its_epoch_replaces_the_tiered_state_that_it_has_seen() {
     let mut cluster = ControllerFixture::new(&["a", "b", "c"]);
+    cluster.image.features.insert(
+        crate::metadata::Feature::CLUSTER_LEVEL.name.into(),
+        crate::types::ClusterLevel::TIERED_STORAGE.0,
+    );
     let topic = cluster.image.topics["t"].clone();
     let tiered = [("remote.storage.enable".into(), "true".into())].into();
     cluster

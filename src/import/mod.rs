@@ -21,6 +21,7 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 use self::cluster::KafkaCluster;
 use self::source::KafkaLogDir;
 use crate::config::ConfigInput;
+use crate::metadata::BrokerRegistration;
 use crate::metadata::MetadataImage;
 use crate::platform::{Disk, DiskError, Limit, OsDisk, sys};
 use crate::protocol::Wire;
@@ -253,7 +254,7 @@ impl ImportPlan {
             let (own, further) = dirs.split_first().expect("there is a target");
             let paths =
                 further.iter().map(|dir| std::path::absolute(&dir.path)).collect::<Result<Vec<_>, _>>()?;
-            DirList::create(&*disk, &own.path, &paths)?;
+            DirList::create(&*disk, &own.path, &paths, BrokerRegistration::imported().epoch)?;
             self.seed.install(&disk, &own.path, self.node, self.metadata_hash)?;
             own.finish_import()?;
             Ok(further.iter().try_for_each(DataDir::finish_further_import)?)

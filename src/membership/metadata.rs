@@ -45,7 +45,7 @@ impl LifecycleManager {
             // manager has counted a fault. A failed log is noticed within one heartbeat interval.
             let fault_count = Some(self.replica_manager.fault_count());
             let view = self.metadata_cache.view();
-            let was_healthy = self.report.borrow().as_ref().is_some_and(|it| *it == ReplicaReport::default());
+            let was_healthy = self.report.borrow().as_ref().is_some_and(ReplicaReport::is_all_well);
             let is_due = fault_count != reported_fault_count || !was_healthy || !view.is_unfenced();
             if view.broker_epoch.is_some() && is_due {
                 reported_fault_count = fault_count;

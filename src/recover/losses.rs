@@ -38,6 +38,7 @@ pub struct Losses {
     pub partitions: Vec<PartitionLoss>,
     /// Partition directories that the metadata does not know. The next start sets them aside.
     pub unknown: Vec<TopicPartition>,
+    pub has_tiered_records: bool,
 }
 
 /// `node` is the survivor whose log directories are `dirs`.
@@ -80,7 +81,11 @@ pub(super) fn assess(
             partitions.push(PartitionLoss { name, loss, replicas, log_end_offset, last_timestamp_ms });
         }
     }
-    Ok(Losses { partitions, unknown: present.into_keys().collect() })
+    Ok(Losses {
+        partitions,
+        unknown: present.into_keys().collect(),
+        has_tiered_records: !image.tiered_logs.is_empty(),
+    })
 }
 
 /// The offset after the last whole batch in a partition directory, and that batch's highest timestamp.

@@ -44,11 +44,11 @@ pub(super) fn open(url: &str, config: &RemoteConfig) -> Result<Arc<dyn Backend>,
     Ok(Arc::new(backend.map_err(|why| format!("cannot use the store {url:?}: {why}"))?))
 }
 
+/// It touches no file, so a mount that hangs or is missing cannot stop a start. The first upload creates the directory.
 fn open_directory(path: &FilePath) -> Result<CrateBackend, String> {
-    std::fs::create_dir_all(path).map_err(|error| error.to_string())?;
-    let files = LocalFileSystem::new_with_prefix(path).map_err(|error| error.to_string())?;
-    let objects = Box::new(files.with_fsync(true).with_automatic_cleanup(true));
-    Ok(CrateBackend { objects, prefix: Path::default(), directory: Some(path.into()) })
+    let prefix = Path::from_absolute_path(path).map_err(|error| error.to_string())?;
+    let objects = Box::new(LocalFileSystem::new().with_fsync(true));
+    Ok(CrateBackend { objects, prefix, directory: Some(path.into()) })
 }
 
 fn open_bucket(place: &str, config: &RemoteConfig) -> Result<CrateBackend, String> {
@@ -146,10 +146,18 @@ impl Backend for CrateBackend {
 
     fn get(&self, key: String, range: Option<Range<u64>>) -> BoxFuture<'_, StoreResult<Bytes>> {
         Box::pin(async move {
-            let options = GetOptions { range: range.map(Into::into), ..GetOptions::default() };
-            match self.objects.get_opts(&self.path(&key), options).await {
+            let path = self.path(&key);
+            let options = GetOptions { range: range.clone().map(Into::into), ..GetOptions::default() };
+            match self.objects.get_opts(&path, options).await {
+                Ok(found) => found.bytes().await.map_err(unavailable),
                 Err(Error::NotFound { .. }) => Err(StoreError::Missing(key)),
-                found => found.map_err(unavailable)?.bytes().await.map_err(unavailable),
+                // The crate has no error of its own for a range that begins past the object's end.
+                Err(error) => match range {
+                    Some(range) if self.objects.head(&path).await.is_ok_and(|it| it.size <= range.start) => {
+                        Err(StoreError::Damaged(key, "it has been cut short"))
+                    }
+                    _ => Err(unavailable(error)),
+                },
             }
         })
     }
@@ -171,7 +179,13 @@ impl Backend for CrateBackend {
 
     fn delete(&self, keys: Vec<String>) -> BoxFuture<'_, StoreResult<()>> {
         let paths: Vec<_> = keys.iter().map(|key| Ok(self.path(key))).collect();
-        self.delete_all(stream::iter(paths).boxed()).boxed()
+        Box::pin(async move {
+            self.delete_all(stream::iter(paths).boxed()).await?;
+            if let Some(root) = self.directory.clone() {
+                blocking(move || keys.iter().for_each(|key| remove_empty_parents(&root, key))).await;
+            }
+            Ok(())
+        })
     }
 
     fn delete_dir(&self, dir: String) -> BoxFuture<'_, StoreResult<()>> {
@@ -189,6 +203,13 @@ impl Backend for CrateBackend {
             }
         }
     }
+}
+
+/// The crate's own clean-up would not stop at `root`.
+fn remove_empty_parents(root: &FilePath, key: &str) {
+    let path = root.join(key);
+    let _first_with_files =
+        path.ancestors().skip(1).take_while(|dir| *dir != root).try_for_each(std::fs::remove_dir);
 }
 
 /// The crate writes an object under a name that ends in `#` and a number, and then renames it.

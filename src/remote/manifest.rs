@@ -52,6 +52,13 @@ pub struct Dropped {
     pub(super) pages: Vec<ObjectId>,
 }
 
+impl Dropped {
+    /// Whether segments have been dropped that are not listed here.
+    pub fn needs_sweep(&self) -> bool {
+        self.segments.is_empty() && !self.pages.is_empty()
+    }
+}
+
 impl ObjectId {
     /// A new name for an object of `owner` that the state with `sequence` is to refer to.
     pub fn draw(owner: Id, sequence: u64) -> Self {
@@ -89,7 +96,14 @@ impl Manifest {
         mut is_expired: impl FnMut(&Extent) -> bool,
     ) -> StoreResult<Dropped> {
         let mut dropped = Dropped::default();
-        let mut segments = self.oldest_segments(objects).await?;
+        let Some(mut segments) = self.oldest_segments(objects).await? else {
+            // Without the page, its segments go all at once, and only a sweep finds their objects.
+            if is_expired(&self.pages[0].extent) {
+                self.start_offset = self.start_offset.max(self.pages[0].extent.end_offset);
+                dropped.pages.push(self.pages.remove(0).id);
+            }
+            return self.find_first(objects).await.map(|()| dropped);
+        };
         let count = segments.iter().take_while(|segment| is_expired(&segment.extent)).count();
         dropped.segments = segments.drain(..count).collect();
         self.first = segments.first().map(|segment| segment.extent);
@@ -98,7 +112,7 @@ impl Manifest {
             (Some(page), Some(extent)) => page.extent = extent,
             (Some(_), None) => {
                 dropped.pages.push(self.pages.remove(0).id);
-                self.first = self.oldest_segments(objects).await?.first().map(|segment| segment.extent);
+                self.find_first(objects).await?;
             }
         }
         let dropped_to = dropped.segments.last().map(|segment| segment.extent.end_offset);
@@ -106,11 +120,26 @@ impl Manifest {
         Ok(dropped)
     }
 
-    async fn oldest_segments(&self, objects: &PartitionObjects) -> StoreResult<Vec<SegmentEntry>> {
-        match self.pages.first() {
-            Some(page) => Ok(page.remaining(&objects.read_page(page.id).await?).to_vec()),
-            None => Ok(self.segments.clone()),
+    /// Returns `None` if they are in a page that is missing or damaged.
+    async fn oldest_segments(&self, objects: &PartitionObjects) -> StoreResult<Option<Vec<SegmentEntry>>> {
+        let Some(page) = self.pages.first() else { return Ok(Some(self.segments.clone())) };
+        match objects.read_page(page.id).await {
+            Err(StoreError::Missing(_) | StoreError::Damaged(..)) => Ok(None),
+            read => Ok(Some(page.remaining(&read?).to_vec())),
         }
+    }
+
+    async fn find_first(&mut self, objects: &PartitionObjects) -> StoreResult<()> {
+        self.first = match self.oldest_segments(objects).await? {
+            Some(segments) => segments.first().map(|segment| segment.extent),
+            None => Some(self.pages[0].extent),
+        };
+        Ok(())
+    }
+
+    /// The pages and then the further segments, in the order of their offsets.
+    pub fn extents(&self) -> impl Iterator<Item = Extent> {
+        self.pages.iter().map(|page| page.extent).chain(self.segments.iter().map(|it| it.extent))
     }
 
     pub(super) async fn all_segments(&self, objects: &PartitionObjects) -> StoreResult<Vec<SegmentEntry>> {
@@ -155,9 +184,7 @@ impl Manifest {
 
     /// The state that refers to this manifest, which is stored as `id`.
     pub fn to_state(&self, id: ObjectId) -> TieredLog {
-        let extents =
-            self.pages.iter().map(|page| page.extent).chain(self.segments.iter().map(|it| it.extent));
-        let first_and_all = self.first.zip(joined(extents));
+        let first_and_all = self.first.zip(joined(self.extents()));
         TieredLog {
             sequence: id.sequence,
             start_offset: self.start_offset,
@@ -202,6 +229,33 @@ impl PartitionObjects {
             }
         }
         Ok(None)
+    }
+
+    /// As [`Self::find_latest_manifest`], for a restore. If no manifest is whole, it makes do with the latest. The flag
+    /// says that objects are missing: those of that manifest, or the manifest itself.
+    pub async fn find_manifest_to_restore(
+        &self,
+        owners: &[Id],
+    ) -> StoreResult<(Option<(ObjectId, Manifest)>, bool)> {
+        let mut found = self.find_latest_manifest(owners, 0).await;
+        // A cluster that still runs may have replaced the manifest since the listing.
+        for _ in 0..2 {
+            if matches!(found, Err(StoreError::Missing(_))) {
+                found = self.find_latest_manifest(owners, 0).await;
+            }
+        }
+        if let found @ Some(_) = found? {
+            return Ok((found, false));
+        }
+        let mut has_objects = false;
+        for owner in owners.iter().rev() {
+            let listed = self.list(*owner).await?;
+            if let Some((_, id)) = listed.iter().rfind(|(kind, _)| *kind == ObjectKind::Manifest) {
+                return Ok((Some((*id, self.read_manifest(*id).await?)), true));
+            }
+            has_objects |= !listed.is_empty();
+        }
+        Ok((None, has_objects))
     }
 
     /// Whether the store has all of the segments that were written for the manifest with `sequence`.

@@ -24,6 +24,8 @@ use crate::types::{LeaderEpoch, Offset};
 /// The most bytes in a piece and in a chunk, unless one batch is larger. Tests have small ones, so that they have many.
 pub const PIECE_BYTES: usize = if cfg!(test) { 16 << 10 } else { 8 << 20 };
 pub(super) const CHUNK_BYTES: usize = PIECE_BYTES / 8;
+/// A request that times out is not repeated by the client, and must not cost the segment's other pieces.
+const PIECE_ATTEMPTS: usize = 3;
 
 message! {
     /// The index of a segment.
@@ -116,6 +118,11 @@ impl SegmentUpload {
         let key = self.objects.piece_key(self.base_offset, self.id, number);
         self.pieces.push(AbortOnDrop(spawn(async move {
             let _turn = turn;
+            for _ in 1..PIECE_ATTEMPTS {
+                if store.put(key.clone(), bytes.clone()).await.is_ok() {
+                    return Ok(());
+                }
+            }
             store.put(key, bytes).await
         })));
         Ok(())

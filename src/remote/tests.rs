@@ -268,6 +268,43 @@ fn dropping_the_oldest_segments_deletes_just_their_objects() {
 }
 
 #[test]
+fn a_lost_page_stops_neither_retention_nor_the_sweep_after_it() {
+    sim::run(1, None, async {
+        let mut fixture = Fixture::with_segments(6).await;
+        fixture.store.objects.lock().retain(|key, _| !key.ends_with(".page"));
+        for (segments, start) in [(2, 0), (4, 4 * BATCHES_PER_SEGMENT)] {
+            let mut manifest = fixture.manifest().await;
+            let is_expired =
+                |it: &crate::metadata::Extent| it.end_offset <= Offset(segments * BATCHES_PER_SEGMENT);
+            let dropped = manifest.drop_oldest(&fixture.objects, is_expired).await.unwrap();
+            let next =
+                manifest.write(&fixture.objects, fixture.owner, fixture.log.sequence + 1).await.unwrap();
+            fixture.commit(next, &dropped).await;
+            assert_eq!((fixture.log.start_offset, dropped.needs_sweep()), (Offset(start), start > 0));
+        }
+        fixture.objects.sweep(&fixture.log, &[fixture.owner]).await.unwrap();
+        assert_eq!(fixture.garbage(), [""; 0]);
+    });
+}
+
+#[test]
+fn a_restore_keeps_a_partition_that_lacks_an_object_and_says_so() {
+    sim::run(1, None, async {
+        let fixture = Fixture::with_segments(2).await;
+        let find = async || {
+            let (found, is_incomplete) =
+                fixture.objects.find_manifest_to_restore(&[fixture.owner]).await.unwrap();
+            (found.map(|(id, _)| id), is_incomplete)
+        };
+        assert_eq!(find().await, (Some(fixture.manifest_id()), false));
+        fixture.store.objects.lock().retain(|key, _| !key.ends_with("/00001"));
+        assert_eq!(find().await, (Some(fixture.manifest_id()), true));
+        fixture.store.objects.lock().retain(|key, _| !key.ends_with(".manifest"));
+        assert_eq!(find().await, (None, true));
+    });
+}
+
+#[test]
 fn a_sweep_removes_what_lost_and_spares_what_may_still_win() {
     sim::run(1, None, async {
         let mut fixture = Fixture::with_segments(4).await;

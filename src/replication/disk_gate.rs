@@ -24,6 +24,11 @@ impl DiskGate {
         self.space.as_ref().is_none_or(|space| space.admits(bytes))
     }
 
+    /// Whether this much more could be written without closing the gate. It is not counted against the free space.
+    pub fn has_room_for(&self, bytes: u64) -> bool {
+        self.space.as_ref().is_none_or(|space| !space.is_full() && space.had_headroom(bytes))
+    }
+
     /// Whether records are being refused for lack of space.
     pub fn is_full(&self) -> bool {
         self.space.as_ref().is_some_and(|space| space.is_full())

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::ReplicaManager;
+use super::log_dirs::LogDir;
 use super::removed_replicas::{RemovedReplicas, remove_in_background};
 use crate::metadata::MetadataImage;
 use crate::storage::{self, LogResult};
@@ -14,7 +15,7 @@ impl ReplicaManager {
     /// Like [`Self::apply_image`], for the first image, which must be no older than this process's registration.
     pub fn apply_first_image(self: &Arc<Self>, image: Arc<MetadataImage>) -> LogResult<()> {
         self.clean_up_log_dirs(&image)?;
-        let interrupted_moves = self.log_dirs().find_replicas(&image, self.context.node)?;
+        let interrupted_moves = self.log_dirs().find_replicas(&image, &self.config)?;
         self.apply_image(image);
         let view = self.metadata_cache.view();
         for (target, future) in interrupted_moves {
@@ -42,15 +43,21 @@ impl ReplicaManager {
             }
             is_deleted
         };
-        let dirs: Vec<_> = self.log_dirs().present().collect();
+        let log_dirs = self.log_dirs();
+        let dirs: Vec<_> = log_dirs.present().collect();
         // Only the node's own directory knows of a recovery, until its own clean-up. So that comes last.
         let is_distrusted = storage::is_next_clean_up_distrusted(&*dirs[0].store.disk, &dirs[0].path);
-        let cleaned = dirs.iter().rev().try_for_each(|dir| {
+        let clean_up = |dir: &LogDir| {
             if is_distrusted {
                 storage::distrust_next_clean_up(&*dir.store.disk, &dir.path)?;
             }
             storage::clean_up_data_dir(&dir.store, &dir.path, is_known, is_deleted).map(remove_in_background)
-        });
+        };
+        let cleaned = dirs.iter().rev().try_for_each(|dir| log_dirs.at_start(dir, clean_up(dir)).map(drop));
+        // An absent directory has yet to have its clean-up.
+        if is_distrusted && log_dirs.present().count() < log_dirs.all().len() {
+            storage::distrust_next_clean_up(&*dirs[0].store.disk, &dirs[0].path)?;
+        }
         deletions.log(image);
         cleaned
     }

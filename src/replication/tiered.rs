@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 
 use super::session_wire::FetchPosition;
 use super::topic_updates::TopicUpdates;
@@ -15,7 +16,7 @@ use super::{Partition, PartitionFetchResult, PartitionView};
 use crate::metadata::{MetadataImage, ObjectId, PartitionState, TieredLog, changed_keys};
 use crate::platform::{FileSlice, Wait, in_parallel};
 use crate::protocol::{ErrorCode, Wire};
-use crate::remote::{Download, Family, Miss, PartitionObjects, RemoteReader, StoreError};
+use crate::remote::{Download, Family, Manifest, Miss, PartitionObjects, RemoteReader, StoreError};
 use crate::storage::{
     AbortedTxn, BatchesRead, LogError, LogResult, ReadLimits, TimestampAndOffset, Untiered,
 };
@@ -27,6 +28,9 @@ pub(super) struct TieredReplica {
     log: Arc<TieredLog>,
     /// `None` if this broker has no store, or the cluster has not used it yet.
     objects: Option<PartitionObjects>,
+    /// Rising offsets, each with the largest timestamp below it. They begin at about the disk's first offset, and let a
+    /// search by time for a record on the disk do without the store. Only a leader learns them.
+    max_timestamps: Arc<Mutex<Vec<(Offset, i64)>>>,
 }
 
 /// Gives the replicas of the view `old` the tiered states that have changed in `image`, and prepares those of `updates`
@@ -73,14 +77,18 @@ impl Partition {
         if is_tiered && remote.is_none() {
             self.context.missing_store_warning.call_once(|| {
                 tracing::warn!(
-                    "{} is tiered, and this broker has no store, so it neither uploads records nor reads them from \
-                     there; set remote.log.storage.system.enable and remote.storage.url, and restart it",
+                    "{} has remote.storage.enable=true, and this broker has no store, so it neither uploads records \
+                     nor reads any from there; for that, set remote.log.storage.system.enable and remote.storage.url",
                     self.name
                 )
             });
         }
         self.log.set_tiered(log.as_ref().map(|log| log.start_offset..log.end_offset));
-        *tiered = log.map(|log| Arc::new(TieredReplica { log, objects }));
+        let continues =
+            |old: &&Arc<TieredReplica>| log.as_ref().is_some_and(|new| new.end_offset >= old.log.end_offset);
+        let max_timestamps =
+            tiered.as_ref().filter(continues).map(|old| old.max_timestamps.clone()).unwrap_or_default();
+        *tiered = log.map(|log| Arc::new(TieredReplica { log, objects, max_timestamps }));
     }
 
     /// The partition's tiered state, or `None` unless it is tiered.
@@ -129,7 +137,13 @@ impl Partition {
     ) -> Option<(Offset, Bytes)> {
         let offsets = read.offsets?;
         let local_start = offsets.local_log_start_offset;
-        let is_lost = read.error == Some(ErrorCode::OffsetOutOfRange)
+        // After an unclean election this leader may know no earlier epoch, and so cannot vouch for the follower's records.
+        let is_unverified = position.fetch_offset == local_start
+            && local_start > offsets.log_start_offset
+            && position.last_fetched_epoch != LeaderEpoch::NONE
+            && self.log.leader_epoch_at(local_start + -1).is_none();
+        let is_lost = is_unverified
+            || read.error == Some(ErrorCode::OffsetOutOfRange)
             || read.diverging_epoch.is_some_and(|(_, end_offset)| end_offset <= local_start);
         let is_blank = position.last_fetched_epoch == LeaderEpoch::NONE
             && position.log_start_offset == position.fetch_offset;
@@ -152,6 +166,28 @@ impl Partition {
         self.with_manifest(offsets.start, |reader, objects, manifest, end_offset| {
             reader.read(objects, manifest, offsets.start..offsets.end.min(end_offset), limits)
         })
+    }
+
+    /// Remembers from a recorded `manifest` what [`Self::max_tiered_timestamp_below`] needs.
+    pub fn note_tiered_timestamps(&self, manifest: &Manifest) {
+        let (Some(tiered), Ok(offsets)) = (self.tiered.lock().clone(), self.log.offsets()) else { return };
+        let so_far = manifest.extents().scan(i64::MIN, |max, extent| {
+            *max = extent.max_timestamp.max(*max);
+            Some((extent.end_offset, *max))
+        });
+        *tiered.max_timestamps.lock() =
+            so_far.filter(|(end, _)| *end >= offsets.local_log_start_offset).collect();
+    }
+
+    pub fn knows_tiered_timestamps(&self) -> bool {
+        self.tiered_log().is_none_or(|log| self.max_tiered_timestamp_below(log.end_offset).is_some())
+    }
+
+    /// A timestamp that no tiered record below `offset` exceeds, if one is known that is better than the metadata's.
+    pub fn max_tiered_timestamp_below(&self, offset: Offset) -> Option<i64> {
+        let tiered = self.tiered.lock().clone()?;
+        let max_timestamps = tiered.max_timestamps.lock();
+        max_timestamps.get(max_timestamps.partition_point(|(end, _)| *end < offset)).map(|(_, max)| *max)
     }
 
     /// As [`RemoteReader::chunk_with_timestamp`]. The offset `from` must be one that has been uploaded.

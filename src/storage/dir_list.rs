@@ -10,7 +10,7 @@
 use std::path::{Path, PathBuf};
 
 use super::data_dir::{DataDirError, VERSION_FILE};
-use super::identity::{self, read_clean_shutdown_marker};
+use super::identity::{self, read_clean_shutdown_marker, write_clean_shutdown_marker};
 use crate::config::LOG_DIR_MARKER;
 use crate::platform::{Disk, DiskResult, IdGenerator};
 use crate::protocol::{Wire, message, wire};
@@ -30,7 +30,8 @@ message! {
         run: u64,
         /// Each directory's id and path.
         dirs: Vec<(Id, String)>,
-        /// Whether a directory has been given up, and some of its replicas have not been begun again.
+        /// Whether a directory has been given up or was outdated, and some replicas that it may have lost have not
+        /// been begun again.
         pub has_lost_replicas: bool,
     }
 
@@ -64,6 +65,8 @@ pub struct DirSurvey {
     pub dirs: Vec<(PathBuf, Id, DirCondition)>,
     /// Whether a listed directory is gone for good.
     has_given_up: bool,
+    /// The broker epoch of the node's last clean shutdown.
+    clean_shutdown: Option<i64>,
 }
 
 impl DirSurvey {
@@ -129,7 +132,7 @@ impl DirSurvey {
                 }
             }
         }
-        Ok(Self { own: own.into(), list, dirs, has_given_up })
+        Ok(Self { own: own.into(), list, dirs, has_given_up, clean_shutdown })
     }
 
     /// Durably records this start in every directory, each of which must exist by now unless it is absent. A directory
@@ -144,12 +147,16 @@ impl DirSurvey {
             }
         };
         list.run += 1;
-        list.has_lost_replicas |= self.has_given_up;
+        list.has_lost_replicas |=
+            self.has_given_up || self.dirs.iter().any(|(.., it)| *it == DirCondition::Outdated);
         list.dirs =
             self.dirs.iter().map(|(path, id, _)| (*id, path.to_string_lossy().into_owned())).collect();
         for (path, id, condition) in
             self.dirs.iter_mut().filter(|(.., it)| !matches!(it, DirCondition::Absent(_)))
         {
+            if let Some(broker_epoch) = self.clean_shutdown.filter(|_| *condition == DirCondition::New) {
+                write_clean_shutdown_marker(disk, path, broker_epoch)?;
+            }
             let marker = Marker { set_id: list.set_id, id: *id, run: list.run };
             let written = write_sealed(disk, &path.join(LOG_DIR_MARKER), &marker)
                 .and_then(|()| finish_directory(disk, path));
@@ -188,13 +195,15 @@ impl DirList {
         self.dirs.iter().map(|(_, path)| Path::new(path))
     }
 
-    /// Makes `others`, which an import is filling, the further directories of the node in `own`.
-    pub fn create(disk: &dyn Disk, own: &Path, others: &[PathBuf]) -> DiskResult<()> {
+    /// Makes `others`, which an import is filling, the further directories of the node in `own`. They count as
+    /// shut down cleanly in `broker_epoch`.
+    pub fn create(disk: &dyn Disk, own: &Path, others: &[PathBuf], broker_epoch: i64) -> DiskResult<()> {
         let mut ids = IdGenerator::from_os();
         let mut list = Self { set_id: ids.next_id(), ..Self::default() };
         for path in others {
             let marker = Marker { set_id: list.set_id, id: ids.next_id(), run: list.run };
             write_sealed(disk, &path.join(LOG_DIR_MARKER), &marker)?;
+            write_clean_shutdown_marker(disk, path, broker_epoch)?;
             list.dirs.push((marker.id, path.to_string_lossy().into_owned()));
         }
         if others.is_empty() { Ok(()) } else { list.write(disk, own) }

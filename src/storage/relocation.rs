@@ -20,7 +20,7 @@ use super::partition_dir::{
 };
 use super::scanner::BULK_READ_BYTES;
 use super::segment::Segment;
-use super::{LogError, LogResult, checkpoint, leader_epochs, synced_offset};
+use super::{LogError, LogResult, checkpoint, leader_epochs, set_aside_duplicate, synced_offset};
 use crate::platform::{Disk, Wait, WithPath};
 use crate::types::{Id, Offset, TopicId, TopicPartition};
 
@@ -46,6 +46,8 @@ pub struct LogCopy {
     truncation_count: Option<u64>,
     /// For each segment, its `.log` file in the source, and how much of each of its files has been copied.
     copied: BTreeMap<Offset, (Arc<LazyFile>, [u64; 4])>,
+    /// Set once the old directory may have lost its name.
+    may_be_the_log: bool,
     /// About the offset up to which the log has been copied.
     pub end_offset: Offset,
 }
@@ -58,7 +60,12 @@ impl FutureDir {
         name: TopicPartition,
         topic_id: TopicId,
     ) -> LogResult<Self> {
-        let future = Self { store: store.clone(), root: root.into(), name, topic_id, is_ready: false };
+        let mut future = Self { store: store.clone(), root: root.into(), name, topic_id, is_ready: true };
+        // An earlier move may have failed at its very end.
+        match store.disk.list(&future.path()) {
+            Ok(_) => future.set_ready(false)?,
+            Err(_) => future.is_ready = false,
+        }
         store.disk.create_dir(&future.path())?;
         store.disk.sync_dir(root)?;
         Ok(future)
@@ -88,9 +95,12 @@ impl FutureDir {
 
     fn set_ready(&mut self, is_ready: bool) -> LogResult<()> {
         if self.is_ready != is_ready {
-            let from = self.path();
-            self.is_ready = is_ready;
-            self.disk().rename(&from, &self.path())?;
+            let renamed = Self { is_ready, ..self.clone() };
+            if !is_ready && self.disk().list(&renamed.path()).is_ok() {
+                self.disk().remove_dir_all(&renamed.path())?;
+            }
+            self.disk().rename(&self.path(), &renamed.path())?;
+            *self = renamed;
             self.disk().sync_dir(&self.root)?;
         }
         Ok(())
@@ -111,12 +121,14 @@ impl FutureDir {
     /// Durably ends the move, and removes what it has copied.
     pub fn discard(mut self) -> LogResult<()> {
         self.set_ready(false)?;
-        self.disk().remove_dir_all(&self.path())?;
+        if self.disk().list(&self.path()).is_ok() {
+            self.disk().remove_dir_all(&self.path())?;
+        }
         Ok(self.disk().sync_dir(&self.root)?)
     }
 }
 
-/// How often the replica in the partition directory `path` has been moved. Of two copies, the later has the higher count.
+/// How often the replica in the partition directory `path` has been moved.
 pub fn move_count(disk: &dyn Disk, path: &Path) -> u64 {
     let text =
         disk.read(&path.join(MOVE_COUNT_FILE)).ok().flatten().and_then(|bytes| String::from_utf8(bytes).ok());
@@ -125,7 +137,13 @@ pub fn move_count(disk: &dyn Disk, path: &Path) -> u64 {
 
 impl LogCopy {
     pub fn new(future: FutureDir) -> Self {
-        Self { future, truncation_count: None, copied: BTreeMap::new(), end_offset: Offset(0) }
+        Self {
+            future,
+            truncation_count: None,
+            may_be_the_log: false,
+            copied: BTreeMap::new(),
+            end_offset: Offset(0),
+        }
     }
 
     /// The size of the batches that have been copied.
@@ -135,7 +153,7 @@ impl LogCopy {
 
     /// Gives the move up. A copy that may have become the log stays, for the next start to decide.
     pub fn discard(self) -> LogResult<()> {
-        if self.future.is_ready && self.truncation_count.is_some() { Ok(()) } else { self.future.discard() }
+        if self.may_be_the_log { Ok(()) } else { self.future.discard() }
     }
 
     /// Copies and syncs up to `max_bytes` more of `log`. Returns how many bytes that were, and whether the copy had then
@@ -235,6 +253,11 @@ impl LogCopy {
                 .write(&dir.path.join(MOVE_COUNT_FILE), format!("version=1\ncount={count}\n").as_bytes())?;
         }
         dir.sync()?;
+        // A deletion that could not reach this directory may have left an earlier replica of the partition.
+        let final_path = self.future.root.join(log.dir.name());
+        if dir.disk().list(&final_path).is_ok() {
+            set_aside_duplicate(&dir.store, final_path, &log.dir.path)?;
+        }
         // Replay must write into neither the old directory nor, from an earlier stay, the new one.
         dir.store.forget_in_journal(log.dir.name())?;
         log.dir.store.forget_in_journal(log.dir.name())?;
@@ -248,6 +271,8 @@ fn copy_range(source: &Arc<LazyFile>, dir: &PartitionDir, path: &Path, range: Ra
         return Ok(());
     }
     let from = source.handle(Wait::AllowedUncached)?;
+    // The reads may load bytes from the disk, which a fetch must then check.
+    source.health().distrust(range.start, range.end);
     let to = dir.open_or_create(path)?;
     let mut buffer = vec![0; BULK_READ_BYTES.min((range.end - range.start) as usize)];
     for position in range.clone().step_by(BULK_READ_BYTES) {
@@ -267,11 +292,12 @@ impl Log {
     }
 
     /// Makes `copy` the log, and returns the old directory for the caller to remove. Appends wait meanwhile, so the copy
-    /// should have caught up. Returns `None`, and changes nothing, if it has fallen behind by more than `max_bytes`.
+    /// should have caught up. Returns `None`, and changes nothing, if it has fallen behind by more than `max_bytes`, or
+    /// while the log is being compacted.
     ///
     /// An error leaves the log where it was, or takes it offline if that is in doubt.
     pub fn finish_move(&self, copy: &mut LogCopy, max_bytes: u64) -> LogResult<Option<DirPendingDeletion>> {
-        let _cleaning = self.cleaning.lock();
+        let Some(_cleaning) = self.cleaning.try_lock() else { return Ok(None) };
         // Do the slow part before appends must wait.
         self.checkpoint()?;
         if !copy.copy_some(self, max_bytes)?.1 {
@@ -299,7 +325,9 @@ impl Log {
         let _syncing = self.syncing.lock();
         copy.complete(self)?;
         self.lock()?.segments().iter().for_each(Segment::retire);
-        let old = self.fail_on_error(self.dir.rename_for_deletion())?;
+        let old = self.dir.rename_for_deletion();
+        copy.may_be_the_log = old.is_ok() || self.dir.list().is_err();
+        let old = self.fail_on_error(old)?;
         let dir = self.fail_on_error(copy.future.promote())?;
         dir.store.check_bulk_sync_covers(&dir.path);
         let mut state = self.state.lock();

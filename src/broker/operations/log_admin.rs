@@ -9,7 +9,6 @@ use super::partition_audit::PartitionChanges;
 use super::topic_ref::PartitionRef;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{DELETE_RECORDS, DESCRIBE_PRODUCERS};
-use crate::broker::server::BrokerServer;
 use crate::config::is_internal_topic;
 use crate::controller::{AlterTieredLogs, TieredLogChange, TieredLogEdit};
 use crate::protocol::ErrorCode;
@@ -32,18 +31,38 @@ impl RequestContext {
     ) -> Vec<Result<Offset, ErrorCode>> {
         let (server, [delete]) = self.begin(DELETE_RECORDS);
         let deadline = Instant::now() + timeout;
-        let mut deletions = Vec::with_capacity(partitions.len());
-        let mut changes = PartitionChanges::new("DeleteRecords");
+        let mut checked = Vec::with_capacity(partitions.len());
+        let mut tiered_changes = Vec::new();
         for (PartitionRef { topic, index }, before) in partitions {
-            let mut old_log_start_offset = None;
-            let deleted = async {
+            let check = async {
                 self.authorize(delete, topic)?;
                 let partition = server.view().leader_partition(topic, *index)?.clone();
                 check_deletable(&partition, *before)?;
-                old_log_start_offset = partition.offsets().ok().map(|offsets| offsets.log_start_offset);
+                let old_log_start_offset = partition.offsets().ok().map(|offsets| offsets.log_start_offset);
                 let mut before = Some(*before).filter(|offset| offset.0 >= 0);
                 if partition.tiered_log().is_some() {
-                    before = Some(delete_tiered_records(server, &partition, before, deadline).await?);
+                    before = Some(plan_tiered_deletion(&partition, before, &mut tiered_changes).await?);
+                }
+                Ok((partition, before, old_log_start_offset))
+            };
+            checked.push(check.await);
+        }
+        let mut uncommitted = ErrorCode::NotLeaderOrFollower;
+        if !tiered_changes.is_empty() {
+            let request = AlterTieredLogs { node: server.config.broker.node_id, changes: tiered_changes };
+            let deadline = deadline.max(Instant::now() + MIN_CONTROLLER_WAIT);
+            if tokio::time::timeout_at(deadline, server.membership.commit(request)).await.is_err() {
+                uncommitted = ErrorCode::RequestTimedOut;
+            }
+        }
+        let mut deletions = Vec::with_capacity(partitions.len());
+        let mut changes = PartitionChanges::new("DeleteRecords");
+        for ((PartitionRef { topic, index }, before), checked) in partitions.iter().zip(checked) {
+            let old_log_start_offset = checked.as_ref().ok().and_then(|(.., offset)| *offset);
+            let deleted = async {
+                let (partition, before, _) = checked?;
+                if partition.tiered_log().is_some_and(|log| before.is_none_or(|it| log.start_offset < it)) {
+                    return Err(uncommitted);
                 }
                 let log_start_offset = partition.delete_records(before).await?;
                 Ok((partition, log_start_offset))
@@ -98,13 +117,12 @@ impl RequestContext {
     }
 }
 
-/// Raises a tiered partition's log start offset in the metadata to `before`, or to the high watermark if that is `None`.
-/// Returns that offset. The leader deletes the objects later.
-async fn delete_tiered_records(
-    server: &BrokerServer,
+/// Adds to `changes` what raises a tiered partition's log start offset in the metadata to `before`, or to the high
+/// watermark if that is `None`. Returns that offset. The leader deletes the objects later.
+async fn plan_tiered_deletion(
     partition: &Arc<Partition>,
     before: Option<Offset>,
-    deadline: Instant,
+    changes: &mut Vec<TieredLogChange>,
 ) -> Result<Offset, ErrorCode> {
     partition.await_sync_if_sole_isr_member().await?;
     let leader_epoch = partition.leader_epoch()?;
@@ -112,18 +130,15 @@ async fn delete_tiered_records(
     let offset = Some(before.unwrap_or(high_watermark))
         .filter(|it| *it <= high_watermark)
         .ok_or(ErrorCode::OffsetOutOfRange)?;
-    let is_deleted = || partition.tiered_log().is_none_or(|log| log.start_offset >= offset);
-    if !is_deleted() {
+    if partition.tiered_log().is_some_and(|log| log.start_offset < offset) {
         let edit = TieredLogEdit::RaiseStart(offset);
-        let change =
-            TieredLogChange { partition: (partition.topic_id, partition.name.partition), leader_epoch, edit };
-        let request = AlterTieredLogs { node: server.config.broker.node_id, changes: vec![change] };
-        let deadline = deadline.max(Instant::now() + MIN_CONTROLLER_WAIT);
-        tokio::time::timeout_at(deadline, server.membership.commit(request))
-            .await
-            .map_err(|_| ErrorCode::RequestTimedOut)?;
+        changes.push(TieredLogChange {
+            partition: (partition.topic_id, partition.name.partition),
+            leader_epoch,
+            edit,
+        });
     }
-    if is_deleted() { Ok(offset) } else { Err(ErrorCode::NotLeaderOrFollower) }
+    Ok(offset)
 }
 
 fn check_deletable(partition: &Partition, before: Offset) -> Result<(), ErrorCode> {

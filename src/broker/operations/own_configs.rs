@@ -11,7 +11,7 @@ use super::decisions::named_twice;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::ALTER_CONFIGS;
 use crate::broker::server::BrokerServer;
-use crate::config::{ConfigValues, DynamicEffect, DynamicSetting, LOG_LEVEL, ROOT_LOGGER};
+use crate::config::{CORDONED_LOG_DIRS, ConfigValues, DynamicEffect, DynamicSetting, LOG_LEVEL, ROOT_LOGGER};
 use crate::controller::{ConfigChange, ConfigOperation};
 use crate::metadata::ConfigResource;
 use crate::platform::AuditEvent;
@@ -122,7 +122,11 @@ async fn check_usable(
     } else {
         layers.broker = &values;
     }
-    layers.check_cordoned_log_dirs().map_err(|why| ApiError::new(ErrorCode::InvalidRequest, why + "."))?;
+    if changes.iter().any(|change| change.name == CORDONED_LOG_DIRS) {
+        layers
+            .check_cordoned_log_dirs()
+            .map_err(|why| ApiError::new(ErrorCode::InvalidRequest, why + "."))?;
+    }
     let named = named_for_node(changes, image.config(resource), &values);
     if named.is_empty() {
         return Ok(());

@@ -156,7 +156,7 @@ impl Copier {
         let replaced = log.manifest.map(|summary| summary.id);
         let deleted = self.objects.delete_replaced(replaced, &dropped, &self.current()?.1.deletable).await;
         // A manifest whose records had all been deleted was not read, so only a sweep finds its segments.
-        if deleted.is_err() || (log.is_empty() && replaced.is_some()) {
+        if deleted.is_err() || dropped.needs_sweep() || (log.is_empty() && replaced.is_some()) {
             self.tiering.partitions.lock().get_mut(&self.key()).into_iter().for_each(|it| it.sweep_soon());
         }
         Ok(true)
@@ -185,7 +185,11 @@ impl Copier {
         let mut upload =
             SegmentUpload::new(self.objects.clone(), self.tiering.uploads.clone(), id, base_offset);
         while upload.next_offset() < segment.end_offset {
-            self.current()?;
+            // A check of the store that has failed meanwhile is no reason to give the pieces up.
+            let has_other_owner = self.tiering.access().is_some_and(|access| access.owner != id.owner);
+            if has_other_owner || self.partition.leader_epoch() != Ok(self.leader_epoch) {
+                return Err(StepError::Overtaken);
+            }
             let partition = self.partition.clone();
             let offsets = upload.next_offset()..segment.end_offset;
             let read = blocking(move || partition.read_for_upload(offsets, PIECE_BYTES)).await?;
@@ -205,7 +209,9 @@ impl Copier {
         sequence: u64,
     ) -> StepResult<()> {
         manifest.leader_epoch = self.leader_epoch;
-        self.record(old, manifest.write(&self.objects, owner, sequence).await?).await
+        self.record(old, manifest.clone().write(&self.objects, owner, sequence).await?).await?;
+        self.partition.note_tiered_timestamps(&manifest);
+        Ok(())
     }
 
     /// Replaces the recorded state `old` with `new`.
@@ -265,6 +271,11 @@ impl Copier {
             // The objects that fill a gap may be in the store, and must be adopted before anything counts as garbage.
             if self.plan(&log).await?.is_some_and(|plan| plan.has_gap) {
                 return Err(StepError::Overtaken);
+            }
+            if let Some(summary) = log.manifest.filter(|_| !self.partition.knows_tiered_timestamps())
+                && let Ok(manifest) = self.objects.read_manifest(summary.id).await
+            {
+                self.partition.note_tiered_timestamps(&manifest);
             }
             match self.objects.sweep(&log, &access.deletable).await {
                 Err(StoreError::Missing(_)) if self.adopt_later_manifest(&log, access.owner).await? => {}

@@ -4,6 +4,7 @@
 //! Any broker may renew the cluster's description, and the controller lets one win. The broker with the lowest id does
 //! so at once, and each other waits some intervals longer, so usually only one tries.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,14 +22,14 @@ use crate::remote::{
     StoreStanding,
 };
 use crate::replication::PartitionView;
-use crate::types::{ClusterLevel, Id, TopicId};
+use crate::types::{ClusterLevel, Id, NodeId, TopicId};
 
 /// A description is renewed this often although nothing has changed, to show that its cluster still runs.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1800);
 /// How many intervals a broker leaves to each broker with a lower id.
 const INTERVALS_PER_RANK: usize = 3;
-/// A broker deletes nothing for this many intervals after the first description since its start. If it runs on a copy
-/// of a disk, that gives the original the time to notice and to say that it still needs its objects.
+/// A broker uploads and deletes nothing for this many intervals after the first description since its start. If it runs
+/// on a copy of a disk, that gives the original the time to notice, and to say that it still needs its objects.
 const GRACE_INTERVALS: u32 = 3;
 /// The brokers together look for the objects of deleted topics about once in this many intervals.
 const TOPIC_SWEEP_INTERVALS: usize = 20;
@@ -40,6 +41,11 @@ pub(super) struct Custodian {
     overdue: (u64, usize),
     /// When this process first saw a description from after its registration.
     described_at: Option<Instant>,
+    /// When another cluster was last seen to need each owner's objects. A listing can miss a description while it is
+    /// renewed, so they stay for the grace period after that.
+    shared_at: BTreeMap<Id, Instant>,
+    /// The other brokers of which an upload has been found in this broker's store.
+    verified_leaders: BTreeSet<NodeId>,
     intervals_since_topic_sweep: usize,
     /// The last deleted topic and the deletable owners, at the last sweep for deleted topics.
     topics_swept_at: (Option<TopicId>, Vec<Id>),
@@ -53,6 +59,8 @@ impl Custodian {
             watch: OwnershipWatch::default(),
             overdue: (0, 0),
             described_at: None,
+            shared_at: BTreeMap::new(),
+            verified_leaders: BTreeSet::new(),
             intervals_since_topic_sweep: 0,
             topics_swept_at: (None, Vec::new()),
             topic_deletion: None,
@@ -121,6 +129,8 @@ impl Custodian {
             (ownership, standing) = renewed;
         }
         self.note_sharers(&standing.sharers);
+        let shared = ownership.owners.iter().filter(|owner| !standing.exclusive.contains(owner));
+        self.shared_at.extend(shared.map(|owner| (*owner, Instant::now())));
         if standing.must_take_new_owner || !standing.own.iter().any(|name| name.owner == ownership.owner()) {
             return Ok(None);
         }
@@ -130,9 +140,13 @@ impl Custodian {
         {
             self.described_at.get_or_insert_with(Instant::now);
         }
-        let may_delete =
-            self.described_at.is_some_and(|at| at.elapsed() >= self.tiering.interval() * GRACE_INTERVALS);
-        let deletable = if may_delete { standing.exclusive } else { Vec::new() };
+        let grace = self.tiering.interval() * GRACE_INTERVALS;
+        if self.described_at.is_none_or(|at| at.elapsed() < grace) {
+            return Ok(None);
+        }
+        let is_deletable = |owner: &Id| self.shared_at.get(owner).is_none_or(|at| at.elapsed() >= grace);
+        let deletable: Vec<_> = standing.exclusive.into_iter().filter(is_deletable).collect();
+        self.look_for_uploads_of_others(&ownership).await;
         // The store keeps the failure, and a later sweep tries again.
         let _ = self.sweep_deleted_topics(&ownership, &deletable).await;
         Ok(Some(Access { owner: ownership.owner(), deletable }))
@@ -164,6 +178,48 @@ impl Custodian {
             *tiering.refusal.lock() = Some(error.to_string());
         }
         Ok(Some((ownership, standing?)))
+    }
+
+    /// Reports a failure if this broker's store lacks what another has uploaded, as when each has a directory of its own.
+    /// It looks at one manifest in each interval, until it has found one of each leader.
+    async fn look_for_uploads_of_others(&mut self, ownership: &StoreOwnership) {
+        let tiering = &self.tiering;
+        let image = tiering.metadata_cache.view().image.clone();
+        self.verified_leaders.extend([tiering.config.broker.node_id, NodeId::NONE]);
+        let unverified = image.tiered_logs.iter().find_map(|(key @ (topic_id, index), log)| {
+            let topic = image.topic_by_id(*topic_id)?;
+            let leader = topic.partitions.get(*index as usize)?.leader;
+            Some((*key, &topic.name, leader, log.manifest?.id))
+                .filter(|_| !self.verified_leaders.contains(&leader))
+        });
+        let mut mismatch = None;
+        if let Some((key, topic, leader, id)) = unverified {
+            match Family::of(&tiering.reader.store, ownership)
+                .partition(topic, key.0, key.1)
+                .read_manifest(id)
+                .await
+            {
+                Ok(_) => _ = self.verified_leaders.insert(leader),
+                Err(error @ StoreError::Missing(_)) => {
+                    // The leader may have replaced the manifest a moment ago.
+                    tiering.membership.catch_up_with_controller().await;
+                    let latest = tiering
+                        .metadata_cache
+                        .view()
+                        .image
+                        .tiered_logs
+                        .get(&key)
+                        .and_then(|log| log.manifest);
+                    mismatch = latest.filter(|it| it.id == id).map(|_| {
+                        format!(
+                            "{error}, which node {leader} relies on; every broker must reach the same store"
+                        )
+                    });
+                }
+                Err(_) => return,
+            }
+        }
+        *tiering.mismatch.lock() = mismatch;
     }
 
     fn is_turn_to_renew(&mut self, image: &MetadataImage, count: u64, is_due: bool) -> bool {

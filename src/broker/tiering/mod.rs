@@ -58,6 +58,8 @@ pub(super) struct Tiering {
     access: watch::Sender<Option<Access>>,
     /// Why the store cannot be used although its requests succeed, if so.
     refusal: Mutex<Option<String>>,
+    /// Why the store seems to be another than that of the other brokers, if so.
+    mismatch: Mutex<Option<String>>,
     /// The other clusters that refer to objects of this one.
     sharers: Mutex<Vec<Id>>,
     /// The tiered partitions that this broker leads.
@@ -86,6 +88,7 @@ impl Tiering {
             started_at: Instant::now(),
             access: watch::Sender::default(),
             refusal: Mutex::default(),
+            mismatch: Mutex::default(),
             sharers: Mutex::default(),
             partitions: Mutex::default(),
             busy_partitions: Semaphore::new(MAX_BUSY_PARTITIONS),
@@ -141,7 +144,11 @@ impl Tiering {
 
     /// Why the store does not work for this broker, if so.
     fn failure(&self) -> Option<String> {
-        self.reader.store.failure().or_else(|| self.refusal.lock().clone())
+        self.reader
+            .store
+            .failure()
+            .or_else(|| self.refusal.lock().clone())
+            .or_else(|| self.mismatch.lock().clone())
     }
 
     pub fn report(&self) -> TieringReport {

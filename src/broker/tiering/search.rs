@@ -45,13 +45,16 @@ pub async fn search_by_timestamp(
         else {
             return Ok(on_disk);
         };
+        let off_disk =
+            partition.max_tiered_timestamp_below(offsets.local_log_start_offset).unwrap_or(i64::MAX);
+        let max_timestamp = all.max_timestamp.min(off_disk);
         let target = match query {
             TimestampQuery::AtLeast(timestamp) => timestamp,
             TimestampQuery::Largest => {
-                on_disk.map_or(NO_TIMESTAMP + 1, |found| found.timestamp).max(all.max_timestamp)
+                on_disk.map_or(NO_TIMESTAMP + 1, |found| found.timestamp).max(max_timestamp)
             }
         };
-        if all.max_timestamp < target {
+        if max_timestamp < target {
             return Ok(on_disk);
         }
         match partition.tiered_chunk_with_timestamp(from, target) {

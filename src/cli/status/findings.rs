@@ -238,18 +238,22 @@ fn disk_problems(id: NodeId, node: &Node) -> Vec<Finding> {
             "log_dir_offline",
             format!("the log directory {path} of node {id} is offline, because {why}"),
             "mount or mend its disk; if the disk has been replaced, create an empty file named `replaced` in the \
-             directory; then restart the node",
+             directory; then restart the node, and run `ottla cluster check` again",
         ));
     }
     let offline = node.report.as_ref().map_or(node.offline_replicas, |report| report.offline_replicas.len());
     if offline > 0 {
+        let otherwise = match node.report.as_ref().is_some_and(|report| !report.offline_log_dirs.is_empty()) {
+            true => {
+                "remove the directory from log.dirs, restart the node, and run `ottla cluster check` again"
+                    .into()
+            }
+            false => removal_remedy(id, node),
+        };
         findings.push(Finding::new(
             "offline_replicas",
             format!("node {id} has {} out of service", count_with_noun(offline, "replica")),
-            format!(
-                "see its log for the disk error, and mend the disk; if that cannot be done, {}",
-                removal_remedy(id, node)
-            ),
+            format!("see its log for the disk error, and mend the disk; if that cannot be done, {otherwise}"),
         ));
     }
     let damaged = node.report.as_ref().map_or(0, |report| report.damaged_replicas);

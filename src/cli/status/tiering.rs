@@ -12,8 +12,9 @@ pub(super) fn problems(id: NodeId, report: &TieringReport) -> Vec<Finding> {
     let failing = report.failure.as_ref().map(|why| {
         Finding::new(
             "remote_store_failing",
-            format!("node {id} cannot use tiered storage: {why}"),
-            "mend the store before the disk fills; `ottla config check` on that node tries it",
+            format!("tiered storage fails on node {id}: {why}"),
+            "put back any object that is named here; otherwise mend the store before the disk fills, and try it with \
+             `ottla config check` on that node",
         )
     });
     let behind = (report.partitions_behind > 0).then(|| {

@@ -51,6 +51,8 @@ pub struct RemoteReader {
     lists: Mutex<Cache>,
     chunks: Mutex<Cache>,
     downloads: Arc<Transfers>,
+    /// Every read needs the latest manifest, so lists do not wait behind chunks.
+    list_downloads: Arc<Transfers>,
     config: Mutex<Arc<RemoteConfig>>,
     damaged_reads: Counter,
     /// What the last warning about damage said, and when.
@@ -82,6 +84,7 @@ impl RemoteReader {
             lists: Mutex::default(),
             chunks: Mutex::default(),
             downloads: Transfers::new(),
+            list_downloads: Transfers::new(),
             config: Mutex::new(Arc::new(config.clone())),
         };
         reader.reconfigure(config);
@@ -98,6 +101,7 @@ impl RemoteReader {
         self.chunks.lock().capacity = config.cache_bytes.min(most);
         self.lists.lock().capacity = config.index_cache_bytes.clamp(8 * LIST_GUESS_BYTES, most.max(1 << 20));
         self.downloads.set_limits(config.max_downloads, config.download_rate);
+        self.list_downloads.set_limits(config.max_downloads, u64::MAX);
         *self.config.lock() = Arc::new(config);
     }
 
@@ -115,7 +119,9 @@ impl RemoteReader {
         let mut last_damage = self.last_damage.lock();
         if last_damage.as_ref().is_none_or(|(_, at)| at.elapsed() >= DAMAGE_LOG_INTERVAL) {
             let text = format!("tiered records of {partition} cannot be read, because {error}");
-            tracing::error!("{text}; put the object back, or skip its records with DeleteRecords");
+            tracing::error!(
+                "{text}; put the object back, or give up its records and all earlier ones with DeleteRecords"
+            );
             *last_damage = Some((text, Instant::now()));
         }
     }
@@ -157,6 +163,10 @@ impl RemoteReader {
             records: None,
             aborted_txns: Vec::new(),
         };
+        // A reader can be past the last stable offset, or past a follower's high watermark.
+        if offsets.is_empty() {
+            return Ok(read);
+        }
         let Some((segment, first)) = lookup.find_chunk(offsets.start, i64::MIN)? else { return Ok(read) };
         let wanted = offsets.start..offsets.end.min(segment.entry.extent.end_offset);
         let mut chunk = lookup.chunk_with_read_ahead(&segment, first)?;
@@ -294,7 +304,7 @@ impl Lookup<'_> {
         let loading = load(self.objects.clone());
         let reader = self.reader.clone();
         spawn_on(self.reader.store.runtime(), async move {
-            let _turn = reader.downloads.begin(0).await;
+            let _turn = reader.list_downloads.begin(0).await;
             let result = loading.await;
             reader.lists.lock().finish(key, result, LIST_PROTECTION, Instant::now());
             finished.raise();

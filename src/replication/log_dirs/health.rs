@@ -47,7 +47,9 @@ async fn watch(manager: &Arc<ReplicaManager>, dir: &Arc<LogDir>) {
 
 /// Blocks on the disk.
 fn check(manager: &ReplicaManager, dir: &Arc<LogDir>, probes: bool) {
-    let failure = if dir.lock.as_ref().is_some_and(|lock| lock.check_present().is_err()) {
+    let failure = if dir.is_absent() {
+        return;
+    } else if dir.lock.as_ref().is_some_and(|lock| lock.check_present().is_err()) {
         Some("it was removed, renamed or unmounted; put it back, and restart the node".into())
     } else if probes {
         let path = dir.path.join(PROBE_FILE);

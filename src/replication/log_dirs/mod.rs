@@ -3,10 +3,11 @@
 //! Each directory has its own journal, its own gate for a full disk, and its share of the open files. The controller
 //! knows nothing of them. A failed directory shows to it as offline replicas, like any other failed log.
 //!
-//! - [`placement`] finds the replicas at a start, and chooses the directory of a new one.
+//! - [`discovery`] finds the replicas at a start, and [`placement`] chooses the directory of a new one.
 //! - [`health`] notices that a directory has failed, or works again.
 //! - [`moves`] moves replicas between directories.
 
+mod discovery;
 mod health;
 mod moves;
 mod placement;
@@ -59,7 +60,7 @@ impl LogDirsSetup {
 
     /// Whether some replica may lack records that it had at the last clean shutdown.
     pub fn may_have_lost_records(&self) -> bool {
-        self.dirs.iter().any(|dir| dir.condition == DirCondition::Outdated)
+        self.list.as_ref().is_some_and(|list| list.has_lost_replicas)
     }
 }
 
@@ -73,7 +74,7 @@ pub struct LogDir {
     pub(super) journal_queue: JournalQueue,
     lock: Option<Arc<DataDir>>,
     /// Whether it could not be used at the start. It then stays offline until the next.
-    is_absent: bool,
+    is_absent: AtomicBool,
     is_outdated: bool,
     /// Why it is offline, if it is.
     failure: Mutex<Option<String>>,
@@ -112,6 +113,20 @@ impl LogDir {
         })
     }
 
+    fn is_absent(&self) -> bool {
+        self.is_absent.load(Ordering::Relaxed)
+    }
+
+    fn set_absent(&self, why: String) {
+        tracing::error!(
+            "the log directory {} is offline, and so are its replicas, because {why}; mount or mend its disk, and \
+             restart the node; if the disk has been replaced, first create an empty file named `replaced` there",
+            self.path.display()
+        );
+        self.is_absent.store(true, Ordering::Relaxed);
+        *self.failure.lock() = Some(why);
+    }
+
     fn suspect(&self) {
         self.is_suspect.store(true, Ordering::Relaxed);
     }
@@ -121,7 +136,7 @@ impl LogDirs {
     /// Replays each directory's journal. Blocks on the disk. Fails only for the node's own directory.
     pub fn open(setup: LogDirsSetup, max_open_files: usize, producer_limit: &Limit) -> LogResult<Arc<Self>> {
         let max_open_files = max_open_files / setup.dirs.len();
-        let mut all = Vec::new();
+        let mut all = Vec::<Arc<LogDir>>::new();
         for dir in setup.dirs {
             let store = LogStore::new(dir.disk, max_open_files, producer_limit.clone());
             dir.space.iter().for_each(|space| _ = store.space.set(space.clone()));
@@ -130,13 +145,6 @@ impl LogDirs {
                 _ if all.is_empty() => store.open_data_dir(&dir.path).map(|()| None)?,
                 _ => store.open_data_dir(&dir.path).err().map(|error| error.to_string()),
             };
-            if let Some(why) = &failure {
-                tracing::error!(
-                    "the log directory {} is offline, and so are its replicas, because {why}; mount or mend its disk, and \
-                     restart the node; if the disk has been replaced, first create an empty file named `replaced` there",
-                    dir.path.display()
-                );
-            }
             all.push(Arc::new(LogDir {
                 path: dir.path,
                 listed_as: dir.listed_as,
@@ -144,11 +152,12 @@ impl LogDirs {
                 store,
                 journal_queue: JournalQueue::default(),
                 lock: dir.lock,
-                is_absent: failure.is_some(),
+                is_absent: AtomicBool::new(false),
                 is_outdated: dir.condition == DirCondition::Outdated,
-                failure: failure.into(),
+                failure: Mutex::default(),
                 is_suspect: AtomicBool::new(false),
             }));
+            all.last().zip(failure).into_iter().for_each(|(dir, why)| dir.set_absent(why));
         }
         Ok(Arc::new(Self { all, placements: Placements::new(setup.list).into(), moves: Moves::default() }))
     }
@@ -160,7 +169,16 @@ impl LogDirs {
 
     /// The directories that were there at the start.
     pub(super) fn present(&self) -> impl Iterator<Item = &Arc<LogDir>> {
-        self.all.iter().filter(|dir| !dir.is_absent)
+        self.all.iter().filter(|dir| !dir.is_absent())
+    }
+
+    /// Takes the result of a step of the start in `dir`. An error makes a further directory absent, and is passed on only
+    /// for the node's own.
+    pub(super) fn at_start<T>(&self, dir: &LogDir, result: LogResult<T>) -> LogResult<Option<T>> {
+        if self.position_of(dir) == 0 {
+            return result.map(Some);
+        }
+        Ok(result.map_err(|error| dir.set_absent(error.to_string())).ok())
     }
 
     /// The directory that `log` is in.

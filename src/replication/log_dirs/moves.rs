@@ -20,7 +20,7 @@ use crate::types::{Offset, TopicPartition};
 const PARALLEL_MOVES: usize = 4;
 /// The most bytes of one step. Below this, the running moves share a second's worth of the rate.
 const MAX_STEP_BYTES: u64 = if cfg!(test) { 4 << 10 } else { 8 << 20 };
-/// How often a move looks whether a rate of 0 has been raised.
+/// How soon a move that could copy nothing tries again, as with a rate of 0.
 const PAUSE_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A broker's moves.
@@ -61,7 +61,7 @@ pub struct FutureReplica {
 enum MoveError {
     #[error(transparent)]
     Log(#[from] LogError),
-    #[error("that directory's disk is full or has failed")]
+    #[error("that directory's disk has too little room, or has failed")]
     NoRoom,
 }
 
@@ -174,7 +174,7 @@ impl ReplicaManager {
             let stepping = running.clone();
             match blocking(move || stepping.step(manager.log_dirs(), max_bytes)).await {
                 None => return moves.forget(&running),
-                Some(_) if rate == 0 => tokio::time::sleep(PAUSE_POLL_INTERVAL).await,
+                Some(0) => tokio::time::sleep(PAUSE_POLL_INTERVAL).await,
                 Some(bytes) => moves.pacer.pay(bytes as usize, rate, began).await,
             }
         }
@@ -212,7 +212,9 @@ impl Move {
 
     fn try_step(&self, copy: &mut LogCopy, max_bytes: u64) -> Result<Option<u64>, MoveError> {
         let log = &self.partition.log;
-        if !self.target.is_online() || !self.target.gate.admit(max_bytes.min(log.size_bytes()) as usize) {
+        if !self.target.is_online()
+            || !self.target.gate.has_room_for(log.size_bytes().saturating_sub(copy.size_bytes()))
+        {
             return Err(MoveError::NoRoom);
         }
         let (bytes, has_caught_up) = copy.copy_some(log, max_bytes)?;

@@ -1,16 +1,12 @@
-//! Finds each replica's directory at a start, and chooses one for a new replica.
-//!
-//! Nothing records where a replica is but its own directory. So while a directory is absent, every replica that the
-//! start has not found may be there. It stays offline, and is never begun again empty somewhere else.
+//! Remembers each replica's directory, and chooses one for a new replica.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{LogDir, LogDirs};
 use crate::config::ConfigLayers;
-use crate::metadata::MetadataImage;
-use crate::storage::{self, DirList, FutureDir, LogResult, move_count};
-use crate::types::{ClusterLevel, NodeId, TopicPartition};
+use crate::storage::DirList;
+use crate::types::{ClusterLevel, TopicPartition};
 
 /// The most replicas that do not exist yet for which a directory is remembered.
 const MAX_WANTED: usize = 100_000;
@@ -18,10 +14,10 @@ const MAX_WANTED: usize = 100_000;
 /// Directories are named by their positions in [`LogDirs::all`]. With a single one, nothing is listed here.
 #[derive(Debug, Default)]
 pub(super) struct Placements {
-    list: Option<DirList>,
-    at: BTreeMap<TopicPartition, usize>,
+    pub list: Option<DirList>,
+    pub at: BTreeMap<TopicPartition, usize>,
     /// The replicas that the start should have found, and has not.
-    missing: BTreeSet<TopicPartition>,
+    pub missing: BTreeSet<TopicPartition>,
     /// Where AlterReplicaLogDirs has asked for a replica before it existed.
     wanted: BTreeMap<TopicPartition, usize>,
 }
@@ -33,77 +29,9 @@ impl Placements {
 }
 
 impl LogDirs {
-    /// Finds the replicas that `image` gives `node`, after each directory has been cleaned up. Returns the moves that a
-    /// crash or a shutdown has interrupted, each with its target.
-    pub(in crate::replication) fn find_replicas(
-        &self,
-        image: &MetadataImage,
-        node: NodeId,
-    ) -> LogResult<Vec<(Arc<LogDir>, FutureDir)>> {
-        let mut placements = self.placements.lock();
-        let Some(has_lost_replicas) = placements.list.as_ref().map(|list| list.has_lost_replicas) else {
-            return Ok(Vec::new());
-        };
-        let is_hosted = |name: &TopicPartition| {
-            image.partition(&name.topic, name.partition).is_some_and(|it| it.is_hosted_by(node))
-        };
-        let mut futures = Vec::new();
-        for (position, dir) in self.all.iter().enumerate().filter(|(_, dir)| !dir.is_absent) {
-            for entry in dir.store.disk.list(&dir.path)? {
-                futures
-                    .extend(FutureDir::parse(&dir.store, &dir.path, &entry).map(|future| (position, future)));
-                if let Some(name) = TopicPartition::from_dir_name(&entry).filter(is_hosted) {
-                    let other = placements.at.get(&name).copied();
-                    let kept = other
-                        .map_or(Ok(position), |other| self.keep_later_copy(&entry, [other, position]))?;
-                    placements.at.insert(name, kept);
-                }
-            }
-        }
-        let has_absent = self.all.iter().any(|dir| dir.is_absent);
-        let mut resumed = BTreeMap::new();
-        for (position, future) in futures {
-            let name = future.name.clone();
-            let is_wanted = is_hosted(&name) && image.topics[&name.topic].id == future.topic_id;
-            match placements.at.get(&name) {
-                // The log may still be in the absent directory, and have gone on there.
-                None if is_wanted && future.is_ready && has_absent => {}
-                None if is_wanted && future.is_ready => {
-                    future.adopt()?;
-                    placements.at.insert(name, position);
-                }
-                Some(at) if is_wanted && *at != position && !resumed.contains_key(&name) => {
-                    resumed.insert(name, (self.all[position].clone(), future));
-                }
-                _ => future.discard()?,
-            }
-        }
-        if has_absent || has_lost_replicas {
-            let all = image.topics.values().flat_map(|topic| {
-                (0..topic.partitions.len() as i32)
-                    .map(|partition| TopicPartition { topic: topic.name.clone(), partition })
-            });
-            placements.missing =
-                all.filter(|name| is_hosted(name) && !placements.at.contains_key(name)).collect();
-        }
-        Ok(resumed.into_values().collect())
-    }
-
-    /// Sets the older of two copies of the replica `name` aside, and returns the directory of the other. A directory that
-    /// was absent, or has been put back from a copy, can hold a replica that has since moved.
-    fn keep_later_copy(&self, name: &str, mut positions: [usize; 2]) -> LogResult<usize> {
-        positions.sort_by_cached_key(|position| {
-            let dir = &self.all[*position];
-            (!dir.is_outdated, move_count(&*dir.store.disk, &dir.path.join(name)))
-        });
-        let [older, later] = positions.map(|position| &self.all[position]);
-        storage::set_aside_duplicate(&older.store, older.path.join(name), &later.path.join(name))?;
-        Ok(positions[1])
-    }
-
     /// Whether the replica is missing, and if so, whether its directory has been given up.
     pub(in crate::replication) fn is_missing_and_lost(&self, name: &TopicPartition) -> Option<bool> {
-        self.placements.lock().missing.contains(name).then(|| self.all.iter().all(|dir| !dir.is_absent))
+        self.placements.lock().missing.contains(name).then(|| self.all.iter().all(|dir| !dir.is_absent()))
     }
 
     /// The directory of a replica that has been found or placed.

@@ -13,6 +13,7 @@ use crate::protocol::ErrorCode;
 use crate::records::BatchHeader;
 use crate::simulation::batches::single_record_batch;
 use crate::simulation::cluster::SimCluster;
+use crate::simulation::log_dirs::LOG_DIRS;
 use crate::storage::{Log, LogStore};
 use crate::types::Offset;
 
@@ -170,5 +171,34 @@ fn a_replica_whose_files_were_removed_does_not_come_back_empty() {
         disk.stop_failing();
         sleep(Duration::from_secs(100)).await;
         assert_eq!(client.produce_at(2, PARTITION, &batch, -1).await, Err(ErrorCode::KafkaStorageError));
+    });
+}
+
+#[test]
+fn a_leftover_in_the_other_log_directory_never_takes_a_replicas_place() {
+    for_seeds(1, async || {
+        let mut cluster = SimCluster::new(1, 0, &[]);
+        cluster.add_second_log_dir();
+        cluster.start_all().await;
+        let mut client = cluster.client();
+        client.create_topic(TOPIC, &[1], &[]).await;
+        client.produce_value(TOPIC, "first").await;
+        let has_replica = |cluster: &SimCluster, dir: &str| {
+            cluster.view(1).unwrap().local_partition(TOPIC, 0).unwrap().log_dir().path == Path::new(dir)
+        };
+        assert!(has_replica(&cluster, LOG_DIRS[0]));
+        let leftover = Path::new(LOG_DIRS[1]).join("topic-0");
+
+        cluster.shut_down(1).await;
+        cluster.nodes[&1].disk.create_dir(&leftover).unwrap();
+        cluster.start_all().await;
+        assert!(has_replica(&cluster, LOG_DIRS[0]));
+
+        cluster.nodes[&1].disk.create_dir(&leftover).unwrap();
+        cluster.move_replicas(1, &[PARTITION], LOG_DIRS[1]);
+        cluster.wait_until("the replica has moved", |it| has_replica(it, LOG_DIRS[1])).await;
+        let names = cluster.nodes[&1].disk.list(Path::new(LOG_DIRS[1])).unwrap();
+        assert_eq!(names.iter().filter(|name| name.ends_with("-stray")).count(), 2);
+        assert_eq!(cluster.committed_values(1), ["first"]);
     });
 }

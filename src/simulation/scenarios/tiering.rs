@@ -1,10 +1,15 @@
 //! Scenarios of tiered storage: what stays in the store after faults, and what a new or a returning replica copies.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use kafka_protocol::messages::ListOffsetsRequest;
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use tokio::time::sleep;
 
 use super::{PARTITION, TOPIC, for_seeds};
+use crate::platform::Now;
+use crate::protocol::text;
 use crate::remote::StoreFaults;
 use crate::simulation::client::SimClient;
 use crate::simulation::cluster::SimCluster;
@@ -18,7 +23,8 @@ async fn tiered_cluster(replicas: &[i32], topic_settings: &[(&str, &str)]) -> (S
     cluster.enable_tiering();
     cluster.start_all().await;
     let mut client = cluster.client();
-    client.create_topic(TOPIC, replicas, &[&TIERED_TOPIC, topic_settings].concat()).await;
+    let settings = BTreeMap::from_iter([&TIERED_TOPIC, topic_settings].concat());
+    client.create_topic(TOPIC, replicas, &Vec::from_iter(settings)).await;
     (cluster, client)
 }
 
@@ -140,5 +146,28 @@ fn an_unclean_leader_goes_on_after_the_uploaded_records() {
 
         assert_eq!(client.produce_value(TOPIC, "third").await, 2);
         assert_eq!(consume_values(&mut client, 3).await, ["first", "second", "third"]);
+    });
+}
+
+#[test]
+fn a_search_by_time_for_a_record_on_the_disk_needs_no_store() {
+    for_seeds(1, async || {
+        let (cluster, mut client) = tiered_cluster(&[1], &[("local.retention.ms", "60000")]).await;
+        client.produce_value(TOPIC, "tiered").await;
+        cluster.wait_until_off_disk(1, 1).await;
+        let between = Now::wall_ms();
+        client.produce_value(TOPIC, "in both tiers").await;
+        let is_uploaded =
+            |it: &SimCluster| it.latest_image().tiered_logs.values().all(|log| log.end_offset == Offset(2));
+        cluster.wait_until("the second record is uploaded", is_uploaded).await;
+        cluster.set_store_faults(STORE_DOWN);
+
+        // The timestamp -3 asks for the record with the largest one.
+        for timestamp in [between, -3] {
+            let partition = ListOffsetsPartition::default().with_timestamp(timestamp);
+            let topic = ListOffsetsTopic::default().with_name(text(TOPIC)).with_partitions(vec![partition]);
+            let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
+            assert_eq!(client.call(1, 7, &request).await.unwrap().topics[0].partitions[0].offset, 1);
+        }
     });
 }

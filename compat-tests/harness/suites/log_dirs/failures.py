@@ -188,8 +188,8 @@ def _expect_reported_full(site: Site, disk: Disk) -> None:
 
     expect_soon(with_little_room, [disk.log_dir], "the metrics to show the full disk")
     _expect_reported(site, offline=None)
-    named = [it["node"] for it in view.findings(site.context, node, "disk_almost_full")]
-    expect(node.id in named, f"`cluster check` finds the disks of nodes {named} almost full")
+    named = [it["node"] for it in view.findings(site.context, node, "disk_full")]
+    expect(node.id in named, f"`cluster check` finds the disks of nodes {named} full")
 
 
 def _does_without_node_1(state: view.PartitionState) -> bool:

@@ -113,8 +113,12 @@ def findings(context: Context, node: Node, code: str) -> list[dict[str, Any]]:
 
 
 def places_on_disk(log_dir: Path) -> set[Place]:
-    """The partitions that have a folder here, also one that is being copied or deleted."""
+    """The partitions that have a folder here, also one that is being copied or deleted.
+
+    A copy that has been set aside for the operator does not count.
+    """
     names = (name for _, folders, _ in os.walk(log_dir) for name in folders)
+    names = (name for name in names if not name.endswith("-stray"))
     matches = (re.match(r"([\w-]+)-(\d+)(\.|$)", name) for name in names)
     return {Place(match[1], int(match[2])) for match in matches if match}
 
