@@ -430,3 +430,79 @@ tests:
             exp_annotations:
               summary: "Redeliveries a second of backlog to share group workers: 2."
               runbook_url: "docs/runbook.md#ottlaqueueredeliverieshigh"
+
+  - name: One of a node's log directories goes offline
+    interval: 1m
+    input_series:
+      - series: ottla_log_dir_online{job="ottla", instance="a", dir="/mnt/a"}
+        values: 1x5
+      - series: ottla_log_dir_online{job="ottla", instance="a", dir="/mnt/b"}
+        values: 1 1 0x3
+    alert_rule_test:
+      - alertname: OttlaLogDirOffline
+        eval_time: 1m
+      - alertname: OttlaLogDirOffline
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ottla, instance: a, dir: /mnt/b}
+            exp_annotations:
+              summary: "The log directory /mnt/b of a is offline, with its replicas."
+              runbook_url: "docs/troubleshooting.md#ottlalogdiroffline"
+
+  - name: The store keeps failing for one broker, and only briefly for another
+    interval: 1m
+    input_series:
+      - series: ottla_remote_store_up{job="ottla", instance="a"}
+        values: 1 0x9
+      - series: ottla_remote_store_up{job="ottla", instance="b"}
+        values: 1 0 0 1x7
+    alert_rule_test:
+      - alertname: OttlaRemoteStoreFailing
+        eval_time: 5m
+      - alertname: OttlaRemoteStoreFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ottla, instance: a}
+            exp_annotations:
+              summary: "a cannot use the store for tiered records. Its log has the cause."
+              runbook_url: "docs/runbook.md#ottlaremotestorefailing"
+
+  - name: Uploads stay behind, but not those that a transaction holds back for 15 minutes
+    interval: 1m
+    input_series:
+      - series: ottla_remote_copy_lag_seconds{job="ottla", instance="a", topic="orders", partition="0"}
+        values: 0+60x30
+      - series: ottla_remote_copy_lag_seconds{job="ottla", instance="b", topic="orders", partition="1"}
+        values: 0x30
+      - series: ottla_remote_copy_lag_seconds{job="ottla", instance="a", topic="payments", partition="0"}
+        values: 0+60x15 0x15
+    alert_rule_test:
+      - alertname: OttlaRemoteCopyBehind
+        eval_time: 15m
+      - alertname: OttlaRemoteCopyBehind
+        eval_time: 20m
+      - alertname: OttlaRemoteCopyBehind
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ottla, topic: orders}
+            exp_annotations:
+              summary: "A segment of orders has waited 21m 0s for its upload."
+              runbook_url: "docs/runbook.md#ottlaremotecopybehind"
+
+  - name: A read meets a damaged object, and no later one does
+    interval: 1m
+    input_series:
+      - series: ottla_remote_damaged_reads_total{job="ottla", instance="a"}
+        values: 0x3 1x30
+    alert_rule_test:
+      - alertname: OttlaRemoteObjectsDamaged
+        eval_time: 3m
+      - alertname: OttlaRemoteObjectsDamaged
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ottla, instance: a}
+            exp_annotations:
+              summary: "a has met a missing or damaged object in the store. Its log names the object."
+              runbook_url: "docs/runbook.md#ottlaremoteobjectsdamaged"
+      - alertname: OttlaRemoteObjectsDamaged
+        eval_time: 20m

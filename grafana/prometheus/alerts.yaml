@@ -65,6 +65,14 @@ groups:
           summary: "Logs out of service on {{ $labels.instance }}: {{ $value }}. Its log has the cause."
           runbook_url: "docs/troubleshooting.md#ottlaofflinepartitions"
 
+      - alert: OttlaLogDirOffline
+        expr: ottla_log_dir_online == 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "The log directory {{ $labels.dir }} of {{ $labels.instance }} is offline, with its replicas."
+          runbook_url: "docs/troubleshooting.md#ottlalogdiroffline"
+
       - alert: OttlaDamagedPartitions
         expr: ottla_damaged_partitions > 0
         for: 5m
@@ -207,3 +215,32 @@ groups:
         annotations:
           summary: "Redeliveries a second of {{ $labels.topic }} to share group {{ $labels.group }}: {{ $value | humanize }}."
           runbook_url: "docs/runbook.md#ottlaqueueredeliverieshigh"
+
+      # This is critical because consumers of tiered records wait, and the disks fill.
+      - alert: OttlaRemoteStoreFailing
+        expr: ottla_remote_store_up == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the store for tiered records. Its log has the cause."
+          runbook_url: "docs/runbook.md#ottlaremotestorefailing"
+
+      # An open transaction holds uploads back, by default for at most 15 minutes. The limit and the
+      # wait together are longer than that.
+      - alert: OttlaRemoteCopyBehind
+        expr: max by (job, topic) (ottla_remote_copy_lag_seconds) > 600
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A segment of {{ $labels.topic }} has waited {{ $value | humanizeDuration }} for its upload."
+          runbook_url: "docs/runbook.md#ottlaremotecopybehind"
+
+      - alert: OttlaRemoteObjectsDamaged
+        expr: increase(ottla_remote_damaged_reads_total[15m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} has met a missing or damaged object in the store. Its log names the object."
+          runbook_url: "docs/runbook.md#ottlaremoteobjectsdamaged"

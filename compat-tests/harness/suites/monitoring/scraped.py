@@ -12,6 +12,7 @@ from harness.expect import expect, expect_equal, expect_match
 from harness.matrix import LIBRDKAFKA
 from harness.metadata import partitions
 from harness.process import Process, wait_while_running
+from harness.suites.commands.program import Program
 from harness.suites.monitoring.prometheus import Prometheus
 from harness.suites.monitoring.queues import QUEUE, check_queue, expect_settled
 from harness.suites.monitoring.readers import check_alerts, check_dashboard, check_exposition
@@ -34,7 +35,7 @@ RECORDS = 50
 
 def one_node(context: Context) -> None:
     """A broker with no quorum settings, as in compose.yaml."""
-    broker = context.broker(SETTINGS)
+    broker = context.broker(_settings(context))
     route = r"http://(\S+)/metrics"
     wait_while_running([broker.process], lambda: "/metrics" in broker.process.stdout, "the banner")
     prometheus = Prometheus(context, [expect_match(route, broker.process.stdout)[1]])
@@ -47,7 +48,7 @@ def one_node(context: Context) -> None:
 
 
 def three_nodes(context: Context) -> None:
-    cluster = context.cluster(settings=SETTINGS)
+    cluster = context.cluster(settings=_settings(context))
     targets = [_target(cluster, node.id) for node in cluster.nodes]
     prometheus = Prometheus(context, targets)
     queue = check_queue(context, cluster, prometheus)
@@ -66,14 +67,26 @@ def three_nodes(context: Context) -> None:
     prometheus.stop()
 
 
+def _settings(context: Context) -> dict[str, str]:
+    """Adds tiered storage, without which a broker lacks its metrics."""
+    return {
+        **SETTINGS,
+        "remote.log.storage.system.enable": "true",
+        "remote.storage.url": f"file://{context.scratch / 'store'}",
+        "remote.log.manager.task.interval.ms": "200",
+    }
+
+
 def _start_load(context: Context, broker: Endpoint) -> list[Process]:
     """Starts a producer and a consumer.
 
-    It also causes fsyncs and a request error, without which two of the dashboard's panels would be
-    empty.
+    It also tiers their topic, and causes fsyncs and a request error. Without those, some of the
+    dashboard's panels would be empty.
     """
     driver = Driver(context, broker, LIBRDKAFKA)
     _run(context, broker, "create-synced", "busy", "3")
+    ottla = Program(context, "--bootstrap-server", broker.address)
+    ottla.run("config", "set", "--topic", "busy", "remote.storage.enable=true", "--execute")
     _run(context, broker, "cause-error")
     producer, member = driver.load("busy", 3), driver.join("busy", "readers")
     wait_for([producer, member], lambda: member.count() > 0, "the first commit")
