@@ -47,9 +47,7 @@ impl ConfigLayers<'_> {
 
     /// Fails unless `cordoned.log.dirs` is `*`, or names only entries of this node's `log.dirs`.
     pub fn check_cordoned_log_dirs(&self) -> Result<(), String> {
-        let is_known = |entry: &&str| {
-            self.static_config.broker.log_dirs.iter().any(|dir| Path::new(dir) == Path::new(entry))
-        };
+        let is_known = |entry: &&str| self.static_config.broker.log_dirs.iter().any(|dir| dir == *entry);
         match self.cordoned_entries().find(|entry| !is_known(entry)) {
             Some("*") if self.cordoned_entries().count() == 1 => Ok(()),
             Some(entry) => {

@@ -126,6 +126,8 @@ impl Log {
                     };
                 match offset.min(tiered.end) {
                     offset if offset > log_start_offset => (offset, RetentionReason::Uploaded),
+                    // A follower drops what its leader has dropped.
+                    _ if tiered.start < log_start_offset => (log_start_offset, RetentionReason::Uploaded),
                     _ => (log_start_offset, RetentionReason::LogStartOffset),
                 }
             }
