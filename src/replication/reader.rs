@@ -341,6 +341,11 @@ impl PartitionReader {
                 {
                     refuse(ErrorCode::NotLeaderOrFollower)
                 }
+                // A follower can learn from its leader that records have left the disk, before its metadata shows
+                // that they are tiered.
+                Err(LogError::OutOfRange) if !is_leader && partition.may_be_tiered(request.fetch_offset) => {
+                    refuse(ErrorCode::NotLeaderOrFollower)
+                }
                 Err(LogError::OutOfRange) => self.out_of_range(partition, options),
                 Err(error @ LogError::Tiered) => PartitionFetchResult {
                     offsets: partition.log.offsets().ok(),

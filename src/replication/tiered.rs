@@ -96,6 +96,12 @@ impl Partition {
         self.tiered.lock().as_ref().map(|tiered| tiered.log.clone())
     }
 
+    /// Whether `offset` is below this replica's log, and the metadata does not show it as deleted.
+    pub(super) fn may_be_tiered(&self, offset: Offset) -> bool {
+        self.tiered_log().is_some_and(|log| offset >= log.start_offset)
+            && self.log.offsets().is_ok_and(|offsets| offset < offsets.local_log_start_offset)
+    }
+
     /// Whether `state` makes this replica the leader, although its log does not continue the uploaded records. That
     /// happens after an unclean election, on a new disk, and after a restore from the store.
     fn must_continue_tiered_log(&self, state: &PartitionState) -> bool {

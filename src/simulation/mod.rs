@@ -87,14 +87,14 @@ fn run(seed: u64, bug: Option<Bug>) -> RunReport {
         // Without this setting, leaders watch for stalled followers.
         settings.retain(|(name, _)| seed % 3 != 2 || *name != "replica.lag.time.max.ms");
         let mut cluster = SimCluster::new(3, 1, &settings);
-        if seed % 4 == 3 {
+        // A cluster whose level allows tiering always has fetch sessions.
+        if seed % 7 < 3 {
+            cluster.enable_tiering();
+        } else if seed % 4 == 3 {
             sim::fetch_without_sessions();
         }
         if seed % 5 < 2 {
             cluster.enable_follower_reads();
-        }
-        if seed % 7 < 3 {
-            cluster.enable_tiering();
         }
         if (2..5).contains(&(seed % 7)) {
             cluster.add_second_log_dir();

@@ -19,7 +19,10 @@ pub(super) fn check_log_start_offsets(cluster: &SimCluster, history: &History) {
         for partition in partitions_of(&[EXPIRING]) {
             let Ok(replica) = view.local_partition(partition.topic, partition.index) else { continue };
             let Some(log_start) = log_start_offset(replica) else { continue };
-            check_nothing_deleted_early(node, partition, log_start, history);
+            // A follower of a tiered topic leaves it to its leader to refuse any other offset.
+            let tiered = replica.tiered_log().filter(|_| replica.leader_epoch().is_err());
+            let refused_below = tiered.map_or(log_start, |log| log.start_offset);
+            check_nothing_deleted_early(node, partition, refused_below, history);
 
             let state = view.image.partition(partition.topic, partition.index).unwrap();
             if partition == DELETE_RECORDS_PARTITION && state.leader == NodeId(node) {
