@@ -382,3 +382,16 @@ fn only_the_leader_in_its_epoch_replaces_the_tiered_state_that_it_has_seen() {
     let log = &cluster.image.tiered_logs[&(topic.id, 0)];
     assert_eq!((log.sequence, log.start_offset, log.end_offset), (2, Offset(5), Offset(20)));
 }
+
+#[test]
+fn a_topic_is_tiered_only_with_a_store_and_at_level_2() {
+    let mut image = MetadataImage::default();
+    let name = crate::types::TopicName::new("t").unwrap();
+    let tiered = [("remote.storage.enable".into(), "true".into())].into();
+    let check = |image: &MetadataImage, has_store| {
+        tiering::check_tiering_switch(&name, &tiered, image, has_store).is_ok()
+    };
+    assert!(!check(&image, true));
+    image.features.insert(crate::metadata::Feature::CLUSTER_LEVEL.name.into(), 2);
+    assert_eq!([check(&image, false), check(&image, true)], [false, true]);
+}
