@@ -84,7 +84,7 @@ impl Store {
     /// Downloads the store's objects, at most 1,000, with `at_once` requests at a time. Returns the MB/s.
     pub fn download_all(&self, at_once: usize) -> f64 {
         let bucket = format!("{}/{}", self.endpoint(Route::Delayed), self.get("bucket"));
-        let listing = self.curl(&[bucket.clone()]);
+        let listing = self.curl(std::slice::from_ref(&bucket));
         let keys = listing.split("<Key>").skip(1).filter_map(|rest| Some(rest.split_once("</Key>")?.0));
         let pieces =
             keys.filter(|key| key.rsplit('/').next().is_some_and(|name| name.parse::<u32>().is_ok()));

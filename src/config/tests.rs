@@ -204,11 +204,12 @@ fn the_documented_settings_are_the_tables() {
     for (title, table) in [
         ("Broker", BrokerConfig::SETTINGS),
         ("Listener", SecuritySettings::SETTINGS),
+        ("Tiered storage", RemoteConfig::SETTINGS),
         ("Topic", TopicConfig::SETTINGS),
         ("Group", GroupConfig::SETTINGS),
         ("Client metrics subscription", SubscriptionConfig::SETTINGS),
     ] {
-        let is_for_brokers = ["Broker", "Listener"].contains(&title);
+        let is_for_brokers = ["Broker", "Listener", "Tiered storage"].contains(&title);
         let column = if is_for_brokers { " Dynamic |" } else { " Broker's default |" };
         write!(text, "\n## {title} settings\n\n| Name |{column} Default | Meaning |\n|---|---|---|---|\n")
             .unwrap();

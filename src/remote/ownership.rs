@@ -9,6 +9,7 @@
 //! the objects from before are then deleted by neither.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use super::description::DescriptionName;
 use super::layout::Family;
@@ -68,10 +69,10 @@ impl OwnershipWatch {
                 standing.own.push(*name);
                 continue;
             }
-            if !self.owners_of.contains_key(&name.owner) {
-                self.owners_of.insert(name.owner, family.read_description(*name).await?.owners);
-            }
-            let theirs = &self.owners_of[&name.owner];
+            let theirs = match self.owners_of.entry(name.owner) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(family.read_description(*name).await?.owners),
+            };
             standing.exclusive.retain(|owner| !theirs.contains(owner));
             if !standing.sharers.contains(&name.owner) {
                 standing.sharers.push(name.owner);

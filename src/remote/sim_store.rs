@@ -79,6 +79,13 @@ impl SimStore {
         Some(log)
     }
 
+    fn change(&self, change: impl FnOnce(&mut Objects) + Send + 'static) -> BoxFuture<'_, StoreResult<()>> {
+        self.serve(move |objects| {
+            change(objects);
+            Ok(())
+        })
+    }
+
     fn serve<T: Send + 'static>(
         &self,
         request: impl FnOnce(&mut Objects) -> StoreResult<T> + Send + 'static,
@@ -105,7 +112,7 @@ impl SimStore {
 
 impl Backend for SimStore {
     fn put(&self, key: String, bytes: Bytes) -> BoxFuture<'_, StoreResult<()>> {
-        self.serve(move |objects| Ok(drop(objects.insert(key, bytes))))
+        self.change(move |objects| drop(objects.insert(key, bytes)))
     }
 
     fn get(&self, key: String, range: Option<Range<u64>>) -> BoxFuture<'_, StoreResult<Bytes>> {
@@ -142,10 +149,10 @@ impl Backend for SimStore {
     }
 
     fn delete(&self, keys: Vec<String>) -> BoxFuture<'_, StoreResult<()>> {
-        self.serve(move |objects| Ok(keys.iter().for_each(|key| drop(objects.remove(key)))))
+        self.change(move |objects| keys.iter().for_each(|key| drop(objects.remove(key))))
     }
 
     fn delete_dir(&self, dir: String) -> BoxFuture<'_, StoreResult<()>> {
-        self.serve(move |objects| Ok(objects.retain(|key, _| !key.starts_with(&format!("{dir}/")))))
+        self.change(move |objects| objects.retain(|key, _| !key.starts_with(&format!("{dir}/"))))
     }
 }
