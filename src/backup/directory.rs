@@ -53,7 +53,9 @@ impl BackupDir {
         let shown = path.display();
         // Look before locking, because a node's data directory has a lock file of the same name.
         if !holds_backup(&names) {
-            return Err(format!("{shown} holds no backup; name a directory that `ottla backup --to` wrote"));
+            return Err(format!(
+                "{shown} holds no backup; name what `ottla backup --to` wrote, or a store by its URL"
+            ));
         }
         let dir = Self::lock(medium, path, Access::Read)?;
         let manifest = dir.read_finished()?.ok_or(format!(

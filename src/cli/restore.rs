@@ -111,7 +111,8 @@ impl Restore {
         note(format_args!(
             "The tiered topics are restored as far as they had been uploaded, and their records stay in the store. Other \
              topics, group offsets, users and ACLs are only in a backup. Once the node runs and the original is gone for \
-             good, let retention free the old objects: ottla store forget {store} {id}"
+             good, let retention free the old objects: ottla store forget {store} {id}. An original that still runs \
+             takes a new id, which `ottla store list` shows."
         ));
         let url = shell_quote(&format!("remote.storage.url={store}"));
         self.say_how_to_start(&format!(" --set remote.log.storage.system.enable=true --set {url}"));

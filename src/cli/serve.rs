@@ -91,6 +91,9 @@ impl NodeSettings {
         let config = self.config_or_usage_error()?;
         let mut output = CommandOutput::new(false);
         DynamicSecurity::start(&config).map_err(CliError::Usage)?;
+        let dirs = [vec![config.data_dir.clone()], config.other_log_dirs()].concat();
+        crate::storage::DataDir::check_apart(&dirs)
+            .map_err(|error| CliError::Usage(config.references.hide_in(&error.to_string())))?;
         if config.has_store() {
             check_store(&config).map_err(|why| CliError::Usage(config.references.hide_in(&why)))?;
         }

@@ -106,6 +106,11 @@ pub fn find_cluster(clusters: &[StoredCluster], id: &str, store: &Store) -> CliR
 }
 
 fn show(clusters: &[StoredCluster], is_json: bool) -> CliResult {
+    if clusters.is_empty() {
+        note(format_args!(
+            "No cluster has tiered records there. The URL must be the brokers' remote.storage.url."
+        ));
+    }
     let row = |cluster: &StoredCluster| {
         json!({
             "id": cluster.id.to_string(),
@@ -156,7 +161,12 @@ impl Forget {
                 lost.join(", ")
             ));
         }
-        note(format_args!("The cluster {} is to be forgotten.", cluster.id));
+        let objects = if self.delete_objects {
+            ", and the objects that it shares with no other are to be deleted"
+        } else {
+            ""
+        };
+        note(format_args!("The cluster {} is to be forgotten{objects}.", cluster.id));
         if !CommandOutput::new(false).confirm(self.execute)? {
             return Ok(());
         }

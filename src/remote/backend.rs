@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream;
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 use object_store::local::LocalFileSystem;
@@ -24,6 +24,8 @@ use crate::platform::blocking;
 const MAX_RETRIES: usize = 3;
 /// In a directory, an unfinished object that is this old has been left by a killed process.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+/// The most that S3 lists, or deletes, at once.
+const OBJECTS_PER_REQUEST: usize = 1000;
 const MAX_ERROR_CHARS: usize = 600;
 
 #[derive(Debug)]
@@ -126,8 +128,28 @@ impl CrateBackend {
         self.prefix.parts().chain(Path::from(key).parts()).collect()
     }
 
-    async fn delete_all(&self, paths: BoxStream<'static, Result<Path, Error>>) -> StoreResult<()> {
-        let mut deleted = self.objects.delete_stream(paths);
+    /// Lists from the start again after each round, because some servers end a listing early once its objects are gone.
+    async fn delete_below(&self, dir: Path) -> StoreResult<()> {
+        let mut last_round = Vec::new();
+        loop {
+            let listed =
+                self.objects.list(Some(&dir)).take(OBJECTS_PER_REQUEST).map_ok(|object| object.location);
+            let paths: Vec<Path> = listed.try_collect().await.map_err(unavailable)?;
+            match paths.first() {
+                None => return Ok(()),
+                Some(path) if paths == last_round => {
+                    return Err(StoreError::Unavailable(format!(
+                        "{path} is still listed after its deletion"
+                    )));
+                }
+                Some(_) => self.delete_all(paths.clone()).await?,
+            }
+            last_round = paths;
+        }
+    }
+
+    async fn delete_all(&self, paths: Vec<Path>) -> StoreResult<()> {
+        let mut deleted = self.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
         while let Some(result) = deleted.next().await {
             match result {
                 Ok(_) | Err(Error::NotFound { .. }) => {}
@@ -178,9 +200,9 @@ impl Backend for CrateBackend {
     }
 
     fn delete(&self, keys: Vec<String>) -> BoxFuture<'_, StoreResult<()>> {
-        let paths: Vec<_> = keys.iter().map(|key| Ok(self.path(key))).collect();
+        let paths: Vec<_> = keys.iter().map(|key| self.path(key)).collect();
         Box::pin(async move {
-            self.delete_all(stream::iter(paths).boxed()).await?;
+            self.delete_all(paths).await?;
             if let Some(root) = self.directory.clone() {
                 blocking(move || keys.iter().for_each(|key| remove_empty_parents(&root, key))).await;
             }
@@ -197,10 +219,7 @@ impl Backend for CrateBackend {
                 }
                 _ => Ok(()),
             })),
-            None => {
-                let listed = self.objects.list(Some(&self.path(&dir)));
-                self.delete_all(listed.map_ok(|object| object.location).boxed()).boxed()
-            }
+            None => self.delete_below(self.path(&dir)).boxed(),
         }
     }
 }

@@ -66,6 +66,9 @@ impl StoredCluster {
                 self.family.delete_objects_of(*owner).await?;
             }
         }
+        if self.relatives(&clusters).next().is_none() {
+            self.family.store.delete_dir(self.family.signs_dir()).await?;
+        }
         self.family.delete_descriptions(&self.names).await
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! FAMILY/clusters/OWNER.COUNT.MARK.json                       a cluster's description of itself
+//! FAMILY/brokers/NODE                                         a sign that this broker reaches the store
 //! FAMILY/OWNER/TOPIC.ID/PARTITION/SEQUENCE-RANDOM.manifest    a partition's list of segments
 //! FAMILY/OWNER/TOPIC.ID/PARTITION/SEQUENCE-RANDOM.page        an older part of that list
 //! FAMILY/OWNER/TOPIC.ID/PARTITION/BASE-SEQUENCE-RANDOM/00000  a segment's pieces, which hold only record batches
@@ -16,7 +17,7 @@ use super::store::{Store, StoreError, StoreResult};
 use crate::metadata::{ObjectId, StoreOwnership};
 use crate::protocol::wire::{self, Malformed, Writer};
 use crate::protocol::{FROM_NEWER_RELEASE, Wire};
-use crate::types::{Id, Offset, TopicId};
+use crate::types::{Id, NodeId, Offset, TopicId};
 
 const VERSION: i16 = 1;
 /// A file's name has at most 255 bytes.
@@ -63,6 +64,20 @@ impl Family {
 
     pub(super) fn descriptions_dir(&self) -> String {
         format!("{}/clusters", self.id)
+    }
+
+    pub(super) fn signs_dir(&self) -> String {
+        format!("{}/brokers", self.id)
+    }
+
+    /// Leaves the sign of `node` in the store, and returns whether another broker has left one.
+    pub async fn exchange_signs(&self, node: NodeId) -> StoreResult<bool> {
+        let own = node.to_string();
+        let signs = self.store.list(self.signs_dir()).await?.objects;
+        if signs.iter().all(|(name, _)| *name != own) {
+            self.store.put(format!("{}/{own}", self.signs_dir()), "version=1\n".into()).await?;
+        }
+        Ok(signs.iter().any(|(name, _)| *name != own))
     }
 
     /// The id of each topic that has objects of `owner`, with the directory of those objects.

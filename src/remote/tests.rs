@@ -117,7 +117,7 @@ impl Fixture {
 
     fn reader(&self, cache_bytes: usize) -> Arc<RemoteReader> {
         let config = RemoteConfig { cache_bytes, ..RemoteConfig::for_command("", false) };
-        RemoteReader::new(self.objects.store().clone(), config, &Meter::new())
+        RemoteReader::new(self.objects.store().clone(), config, &Meter::new().into())
     }
 
     /// Reads as a consumer does, from `offset` to the end. The cache must stay within its size.

@@ -5,6 +5,7 @@
 //! consumer when a high watermark rises, and a follower at the append. Kafka calls this a delayed fetch. A
 //! read runs on the caller's thread if the page cache has the data, and otherwise on a blocking thread.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -158,8 +159,17 @@ impl PartitionReader {
         let mut watch = None::<DelayedFetch>;
         let mut is_time_up = false;
         let mut download_deadline = None;
+        let mut damaged = BTreeSet::new();
         loop {
-            let results = self.read_all(requested, options).await;
+            let mut results = self.read_all(requested, options).await;
+            // While a missing or damaged object is tried again, its error stands.
+            for (position, result) in results.iter_mut().enumerate().filter(|(_, it)| it.download.is_some()) {
+                if damaged.contains(&position) {
+                    result.error = Some(ErrorCode::KafkaStorageError);
+                } else if result.error.is_some() {
+                    damaged.insert(position);
+                }
+            }
             let bytes: usize = results.iter().map(PartitionFetchResult::record_bytes).sum();
             let is_urgent = results.iter().any(PartitionFetchResult::is_urgent);
             let downloads = results.iter().filter_map(|result| result.download.clone());

@@ -104,6 +104,13 @@ pub enum DataDirError {
         .0.display()
     )]
     Dropped(PathBuf),
+    #[error(
+        "{} is gone from log.dirs, and {} is new and empty; check that path and its mount, or if it is a new disk in \
+         place of a lost one, create an empty file named `replaced` there",
+        .0.display(),
+        .1.display()
+    )]
+    Swapped(PathBuf, PathBuf),
 }
 
 /// A data directory that this process has to itself until the value is dropped.

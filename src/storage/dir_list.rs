@@ -116,6 +116,10 @@ impl DirSurvey {
                 return Err(DataDirError::Overlapping(first.clone(), path.clone()));
             }
         }
+        // It may be the mistyped or unmounted new path of a directory that seems to be gone.
+        let unconfirmed = dirs
+            .iter()
+            .find(|(path, _, it)| *it == DirCondition::New && disk.size(&path.join(REPLACED_FILE)).is_err());
         for (id, path) in known.dirs.iter().filter(|(id, _)| dirs.iter().all(|(_, found, _)| found != id)) {
             let path = Path::new(path);
             match read_sealed::<Marker>(disk, &path.join(LOG_DIR_MARKER)) {
@@ -123,6 +127,9 @@ impl DirSurvey {
                     return Err(DataDirError::Dropped(path.into()));
                 }
                 Ok(Some(marker)) if marker.id == *id => {}
+                _ if let Some((new, ..)) = unconfirmed => {
+                    return Err(DataDirError::Swapped(path.into(), new.clone()));
+                }
                 _ => {
                     tracing::warn!(
                         "the log directory {} is given up, with the replicas that it held",

@@ -303,11 +303,11 @@ pub fn set_aside_damaged(store: &Arc<LogStore>, path: PathBuf) -> LogResult<DirP
     Ok(DirPendingDeletion(PartitionDir::new(store, path)))
 }
 
-/// Sets aside an older copy of a replica that is also in the directory `current`.
+/// Sets aside another copy of a replica that is also in the directory `current`.
 pub fn set_aside_duplicate(store: &Arc<LogStore>, path: PathBuf, current: &Path) -> LogResult<()> {
     let kept = PartitionDir::new(store, path).set_aside_quietly()?;
     tracing::warn!(
-        "an older copy of {} is kept as {} until you delete it",
+        "another copy of {} is kept as {}; look whether it has records that you need, before you delete it",
         current.display(),
         kept.display()
     );

@@ -2,7 +2,7 @@
 //!
 //! Only whole segments are removed, and only those below the high watermark. A checkpoint first makes the
 //! remaining segments, the producer state and the new log start offset durable. Only then is any file
-//! unlinked. Each removal is logged with its reason.
+//! unlinked. Each removal is logged with its reason, unless the records are tiered.
 
 use std::fmt;
 use std::time::Duration;
@@ -32,12 +32,7 @@ impl fmt::Display for RetentionReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::LogStartOffset => write!(f, "they are below the log start offset"),
-            Self::Uploaded => {
-                write!(
-                    f,
-                    "they are in tiered storage, and exceed the local retention or the room on the disk"
-                )
-            }
+            Self::Uploaded => write!(f, "they are in tiered storage"),
             Self::Size { retention_bytes } => write!(f, "the log exceeds retention.bytes={retention_bytes}"),
             Self::Time { retention_ms } => {
                 write!(f, "their records are older than retention.ms={retention_ms}")
@@ -83,7 +78,8 @@ impl Log {
             self.state.lock().segments_mut().restore_removed(removed);
             return Err(error);
         }
-        if let Some(first) = removed.first() {
+        // Tiered records stay readable, and a line for each upload would flood the log.
+        if let Some(first) = removed.first().filter(|_| !matches!(reason, RetentionReason::Uploaded)) {
             tracing::info!(
                 "retention deletes {} segment(s) of {} with offsets {} to {} and {} bytes, because {reason}; \
                  the log start offset is {log_start_offset}",

@@ -4,7 +4,7 @@
 //! Any broker may renew the cluster's description, and the controller lets one win. The broker with the lowest id does
 //! so at once, and each other waits some intervals longer, so usually only one tries.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +22,7 @@ use crate::remote::{
     StoreStanding,
 };
 use crate::replication::PartitionView;
-use crate::types::{ClusterLevel, Id, NodeId, TopicId};
+use crate::types::{ClusterLevel, Id, TopicId};
 
 /// A description is renewed this often although nothing has changed, to show that its cluster still runs.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1800);
@@ -44,8 +44,9 @@ pub(super) struct Custodian {
     /// When another cluster was last seen to need each owner's objects. A listing can miss a description while it is
     /// renewed, so they stay for the grace period after that.
     shared_at: BTreeMap<Id, Instant>,
-    /// The other brokers of which an upload has been found in this broker's store.
-    verified_leaders: BTreeSet<NodeId>,
+    has_seen_other_broker: bool,
+    /// For how many intervals a topic has been tiered while this broker has seen no other in the store.
+    intervals_unshared: u32,
     intervals_since_topic_sweep: usize,
     /// The last deleted topic and the deletable owners, at the last sweep for deleted topics.
     topics_swept_at: (Option<TopicId>, Vec<Id>),
@@ -60,7 +61,8 @@ impl Custodian {
             overdue: (0, 0),
             described_at: None,
             shared_at: BTreeMap::new(),
-            verified_leaders: BTreeSet::new(),
+            has_seen_other_broker: false,
+            intervals_unshared: 0,
             intervals_since_topic_sweep: 0,
             topics_swept_at: (None, Vec::new()),
             topic_deletion: None,
@@ -111,6 +113,7 @@ impl Custodian {
         }
         let Some((mut ownership, mut standing)) = self.look().await? else { return Ok(None) };
         let image = self.tiering.metadata_cache.view().image.clone();
+        let shares_store = self.shares_store(&ownership, &image).await?;
         let is_unwritten = !standing.own.contains(&ownership.description_name());
         let age_ms = Now::wall_ms().abs_diff(ownership.described_at_ms);
         let is_outdated =
@@ -141,12 +144,11 @@ impl Custodian {
             self.described_at.get_or_insert_with(Instant::now);
         }
         let grace = self.tiering.interval() * GRACE_INTERVALS;
-        if self.described_at.is_none_or(|at| at.elapsed() < grace) {
+        if !shares_store || self.described_at.is_none_or(|at| at.elapsed() < grace) {
             return Ok(None);
         }
         let is_deletable = |owner: &Id| self.shared_at.get(owner).is_none_or(|at| at.elapsed() >= grace);
         let deletable: Vec<_> = standing.exclusive.into_iter().filter(is_deletable).collect();
-        self.look_for_uploads_of_others(&ownership).await;
         // The store keeps the failure, and a later sweep tries again.
         let _ = self.sweep_deleted_topics(&ownership, &deletable).await;
         Ok(Some(Access { owner: ownership.owner(), deletable }))
@@ -180,46 +182,22 @@ impl Custodian {
         Ok(Some((ownership, standing?)))
     }
 
-    /// Reports a failure if this broker's store lacks what another has uploaded, as when each has a directory of its own.
-    /// It looks at one manifest in each interval, until it has found one of each leader.
-    async fn look_for_uploads_of_others(&mut self, ownership: &StoreOwnership) {
-        let tiering = &self.tiering;
-        let image = tiering.metadata_cache.view().image.clone();
-        self.verified_leaders.extend([tiering.config.broker.node_id, NodeId::NONE]);
-        let unverified = image.tiered_logs.iter().find_map(|(key @ (topic_id, index), log)| {
-            let topic = image.topic_by_id(*topic_id)?;
-            let leader = topic.partitions.get(*index as usize)?.leader;
-            Some((*key, &topic.name, leader, log.manifest?.id))
-                .filter(|_| !self.verified_leaders.contains(&leader))
-        });
-        let mut mismatch = None;
-        if let Some((key, topic, leader, id)) = unverified {
-            match Family::of(&tiering.reader.store, ownership)
-                .partition(topic, key.0, key.1)
-                .read_manifest(id)
-                .await
-            {
-                Ok(_) => _ = self.verified_leaders.insert(leader),
-                Err(error @ StoreError::Missing(_)) => {
-                    // The leader may have replaced the manifest a moment ago.
-                    tiering.membership.catch_up_with_controller().await;
-                    let latest = tiering
-                        .metadata_cache
-                        .view()
-                        .image
-                        .tiered_logs
-                        .get(&key)
-                        .and_then(|log| log.manifest);
-                    mismatch = latest.filter(|it| it.id == id).map(|_| {
-                        format!(
-                            "{error}, which node {leader} relies on; every broker must reach the same store"
-                        )
-                    });
-                }
-                Err(_) => return,
-            }
+    /// Whether this broker is alone, or has seen the sign of another broker in its store. If each had a directory of its
+    /// own, the followers would drop records of which only the leader's machine has a copy.
+    async fn shares_store(&mut self, ownership: &StoreOwnership, image: &MetadataImage) -> StoreResult<bool> {
+        let node = self.tiering.config.broker.node_id;
+        let is_alone = image.brokers.iter().all(|(other, broker)| *other == node || !broker.is_unfenced());
+        if !is_alone && !self.has_seen_other_broker {
+            self.has_seen_other_broker =
+                Family::of(&self.tiering.reader.store, ownership).exchange_signs(node).await?;
         }
-        *tiering.mismatch.lock() = mismatch;
+        let is_shared = is_alone || self.has_seen_other_broker;
+        // The other brokers get time to leave their signs, and need no store until a topic is tiered.
+        let is_late = !is_shared && tiered_topics(image).next().is_some();
+        self.intervals_unshared = if is_late { self.intervals_unshared + 1 } else { 0 };
+        *self.tiering.mismatch.lock() = (self.intervals_unshared > GRACE_INTERVALS)
+            .then(|| "no other broker has written to it; every broker must reach the same store".into());
+        Ok(is_shared)
     }
 
     fn is_turn_to_renew(&mut self, image: &MetadataImage, count: u64, is_due: bool) -> bool {

@@ -13,8 +13,8 @@ pub(super) fn problems(id: NodeId, report: &TieringReport) -> Vec<Finding> {
         Finding::new(
             "remote_store_failing",
             format!("tiered storage fails on node {id}: {why}"),
-            "put back any object that is named here; otherwise mend the store before the disk fills, and try it with \
-             `ottla config check` on that node",
+            "mend that cause before the disk fills; `ottla config check` on that node shows whether the store takes \
+             requests, but not whether it is the right store or lacks objects",
         )
     });
     let behind = (report.partitions_behind > 0).then(|| {

@@ -22,7 +22,7 @@ use self::lease::LeasedChunks;
 use super::cache::{Cache, Download, Miss, Value};
 use super::layout::PartitionObjects;
 use super::manifest::SegmentEntry;
-use super::segment::{PIECE_BYTES, SegmentIndex};
+use super::segment::{CHUNK_BYTES, Chunk, PIECE_BYTES, SegmentIndex};
 use super::store::{Store, StoreError, StoreResult};
 use super::transfers::Transfers;
 use crate::config::RemoteConfig;
@@ -32,13 +32,14 @@ use crate::records::BatchHeader;
 use crate::storage::{BatchesRead, ReadLimits};
 use crate::types::{Isolation, Offset, TopicPartition};
 
-/// The room that a manifest, a page or an index takes until its size is known.
-const LIST_GUESS_BYTES: usize = 16 << 10;
+/// The room that a manifest or a page takes until its size is known. The largest are about five times as large.
+const LIST_GUESS_BYTES: usize = 4 << 10;
 /// Such an entry is used again as soon as its reader looks again.
 const LIST_PROTECTION: Duration = Duration::from_secs(2);
 /// Whatever has not been used for this long is freed, although there is room.
 const IDLE_TIME: Duration = Duration::from_secs(60);
-/// Damage is logged at most this often, and counts as present for twice as long.
+/// Damage counts as present for this long after a read has met it.
+const DAMAGE_MEMORY: Duration = Duration::from_secs(60);
 const DAMAGE_LOG_INTERVAL: Duration = Duration::from_secs(300);
 /// The most bytes that one read returns, unless its first batch is larger.
 const MAX_READ_BYTES: usize = PIECE_BYTES;
@@ -55,7 +56,8 @@ pub struct RemoteReader {
     list_downloads: Arc<Transfers>,
     config: Mutex<Arc<RemoteConfig>>,
     damaged_reads: Counter,
-    /// What the last warning about damage said, and when.
+    meter: Arc<Meter>,
+    /// The damage that a read has met last, and when.
     last_damage: Mutex<Option<(String, Instant)>>,
 }
 
@@ -75,10 +77,11 @@ struct IndexedSegment {
 }
 
 impl RemoteReader {
-    pub fn new(store: Arc<Store>, config: RemoteConfig, meter: &Meter) -> Arc<Self> {
+    pub fn new(store: Arc<Store>, config: RemoteConfig, meter: &Arc<Meter>) -> Arc<Self> {
         let help = "Reads of the store that met a missing or damaged object.";
         let reader = Self {
             damaged_reads: meter.counter("ottla_remote_damaged_reads_total", help, &[]),
+            meter: meter.clone(),
             last_damage: Mutex::default(),
             store,
             lists: Mutex::default(),
@@ -99,7 +102,7 @@ impl RemoteReader {
     pub fn reconfigure(&self, config: RemoteConfig) {
         let most = (sys::memory_limit() / 8) as usize;
         self.chunks.lock().capacity = config.cache_bytes.min(most);
-        self.lists.lock().capacity = config.index_cache_bytes.clamp(8 * LIST_GUESS_BYTES, most.max(1 << 20));
+        self.lists.lock().capacity = config.index_cache_bytes.clamp(32 * LIST_GUESS_BYTES, most.max(1 << 20));
         self.downloads.set_limits(config.max_downloads, config.download_rate);
         self.list_downloads.set_limits(config.max_downloads, u64::MAX);
         *self.config.lock() = Arc::new(config);
@@ -116,23 +119,19 @@ impl RemoteReader {
     /// Counts and logs that an object of `partition` is missing or damaged.
     pub fn report_damage(&self, partition: &TopicPartition, error: &StoreError) {
         self.damaged_reads.increment(1);
-        let mut last_damage = self.last_damage.lock();
-        if last_damage.as_ref().is_none_or(|(_, at)| at.elapsed() >= DAMAGE_LOG_INTERVAL) {
-            let text = format!("tiered records of {partition} cannot be read, because {error}");
+        let text = format!("tiered records of {partition} cannot be read, because {error}");
+        if self.meter.may_log_every(DAMAGE_LOG_INTERVAL, "tiered damage") {
             tracing::error!(
-                "{text}; put the object back, or give up its records and all earlier ones with DeleteRecords"
+                "{text}; check that remote.storage.url is right, and then put the object back, or as a last resort give \
+                 up its records and all earlier ones with DeleteRecords"
             );
-            *last_damage = Some((text, Instant::now()));
         }
+        *self.last_damage.lock() = Some((text, Instant::now()));
     }
 
     /// The damage that a read has met lately, if any.
     pub fn recent_damage(&self) -> Option<String> {
-        self.last_damage
-            .lock()
-            .clone()
-            .filter(|(_, at)| at.elapsed() < 2 * DAMAGE_LOG_INTERVAL)
-            .map(|(text, _)| text)
+        self.last_damage.lock().clone().filter(|(_, at)| at.elapsed() < DAMAGE_MEMORY).map(|(text, _)| text)
     }
 
     /// Frees what has not been used for a while. Returns whether there was any.
@@ -253,7 +252,8 @@ impl Lookup<'_> {
         let load = |objects: PartitionObjects| async move {
             Ok(Value::Manifest(objects.read_manifest(id).await?.into()))
         };
-        let Value::Manifest(manifest) = self.list(id, &|objects| load(objects).boxed())? else {
+        let Value::Manifest(manifest) = self.list(id, LIST_GUESS_BYTES, &|objects| load(objects).boxed())?
+        else {
             unreachable!()
         };
         for page in manifest.pages.iter().filter(|page| matches(&page.extent)) {
@@ -261,7 +261,8 @@ impl Lookup<'_> {
             let load = |objects: PartitionObjects| async move {
                 Ok(Value::Page(objects.read_page(id).await?.into()))
             };
-            let Value::Page(segments) = self.list(id, &|objects| load(objects).boxed())? else {
+            let Value::Page(segments) = self.list(id, LIST_GUESS_BYTES, &|objects| load(objects).boxed())?
+            else {
                 unreachable!()
             };
             if let found @ Some(_) = find_in(page.remaining(&segments)) {
@@ -276,16 +277,19 @@ impl Lookup<'_> {
             let key = objects.index_key(entry.extent.base_offset, entry.id);
             Ok(Value::Index(Arc::new(objects.get_sealed(key, entry.id).await?)))
         };
-        let Value::Index(index) = self.list(entry.id, &|objects| load(objects).boxed())? else {
+        let bytes = entry.extent.bytes as usize / CHUNK_BYTES * size_of::<Chunk>();
+        let Value::Index(index) = self.list(entry.id, bytes, &|objects| load(objects).boxed())? else {
             unreachable!()
         };
         Ok(IndexedSegment { entry, index })
     }
 
-    /// The manifest, page or index `id` from the cache. If it is not there, `load` downloads it.
+    /// The manifest, page or index `id` from the cache. If it is not there, `load` downloads it, which takes about
+    /// `bytes`.
     fn list(
         &self,
         id: ObjectId,
+        bytes: usize,
         load: &dyn Fn(PartitionObjects) -> BoxFuture<'static, StoreResult<Value>>,
     ) -> Result<Value, Miss> {
         let key = (id, None);
@@ -295,11 +299,11 @@ impl Lookup<'_> {
             return found;
         }
         let capacity = lists.capacity;
-        if !lists.make_room(LIST_GUESS_BYTES, capacity, self.now) {
+        if !lists.make_room(bytes, capacity, self.now) {
             return Err(Miss::Pending(Download::soon()));
         }
         let finished = Arc::<Signal>::default();
-        lists.begin(key, LIST_GUESS_BYTES, finished.clone());
+        lists.begin(key, bytes, finished.clone());
         let download = Download::Running(finished.clone());
         let loading = load(self.objects.clone());
         let reader = self.reader.clone();

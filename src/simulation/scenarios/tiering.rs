@@ -41,9 +41,10 @@ impl SimCluster {
         .await;
     }
 
-    /// Whether the store has one description, what the manifest lists, and nothing else.
+    /// Whether the store has one description, each broker's sign, what the manifest lists, and nothing else.
     fn has_no_garbage(&self) -> bool {
-        let needed = self.stored_log(&self.latest_image(), PARTITION).map(|log| log.keys.len() + 1);
+        let needed =
+            self.stored_log(&self.latest_image(), PARTITION).map(|log| log.keys.len() + 1 + self.nodes.len());
         needed == self.store.as_ref().map(|store| store.keys().len())
     }
 }
@@ -169,5 +170,21 @@ fn a_search_by_time_for_a_record_on_the_disk_needs_no_store() {
             let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
             assert_eq!(client.call(1, 7, &request).await.unwrap().topics[0].partitions[0].offset, 1);
         }
+    });
+}
+
+#[test]
+fn brokers_that_each_have_a_store_of_their_own_upload_nothing() {
+    for_seeds(1, async || {
+        let mut cluster = SimCluster::new(3, 0, &[]);
+        for node in cluster.node_ids() {
+            cluster.enable_tiering();
+            cluster.start(node).await;
+        }
+        let mut client = cluster.client();
+        client.create_topic(TOPIC, &[1, 2, 3], &TIERED_TOPIC).await;
+        client.produce_value(TOPIC, "local").await;
+        sleep(Duration::from_secs(30)).await;
+        assert_eq!([1, 2, 3].map(|node| cluster.committed_values(node)), [["local"]; 3]);
     });
 }

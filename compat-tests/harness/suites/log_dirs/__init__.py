@@ -69,6 +69,7 @@ def _changes() -> list[Check]:
         _check("restored/follower", replacing.restored_while_the_others_run),
         _check("restored/last-leader", replacing.restored_on_the_last_leader),
         _check("refused/dropped", replacing.dropped_while_in_use),
+        _check("refused/mistyped", replacing.mistyped),
         _check("refused/other-node", refusals.of_another_node),
         _check("refused/other-cluster", refusals.of_another_cluster),
         _check("refused/twice", refusals.twice),

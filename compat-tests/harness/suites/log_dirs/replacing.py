@@ -73,6 +73,21 @@ def dropped_while_in_use(context: Context) -> None:
     site.expect_whole()
 
 
+def mistyped(context: Context) -> None:
+    """A disk is mounted at a new path, and log.dirs names another, empty one."""
+    site = Site(context)
+    node = site.node
+    first, second, third = site.dirs[node]
+    site.write(site.create("wide", 6))
+    node.stop()
+    moved = second.rename(second.with_name("moved"))
+    site.use(node, [first, second.with_name("typo"), third])
+    expect_no_start(node, naming=[second])
+    site.use(node, [first, moved, third])
+    node.start()
+    site.expect_whole()
+
+
 def restored_while_the_others_run(context: Context) -> None:
     site = Site(context, THREE_NODES)
     copy = _copy_and_move_on(site)

@@ -42,6 +42,7 @@ def slow_checks() -> list[Check]:
         _check("readers/quiet-partition", readers.quiet_partition),
         _check("readers/slow-store", readers.slow_store),
         _check("readers/many-partitions", readers.many_partitions),
+        _check("readers/many-objects", readers.many_objects),
         _check("readers/damaged-object", readers.damaged_object),
         _check("outage/hanging", partial(outage.of_the_store, faults.HANGING)),
         _check("backup", restore.from_a_backup),

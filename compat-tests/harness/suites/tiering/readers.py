@@ -159,6 +159,21 @@ def many_partitions(context: Context) -> None:
         expect(0 < downloaded <= 3 * stored, f"{downloaded} bytes were downloaded of {stored}")
 
 
+def many_objects(context: Context) -> None:
+    """`store forget` deletes more objects than one listing returns."""
+    with with_store(context) as sites:
+        site = sites.one_node("node")
+        site.start()
+        ledger = Ledger(site.create_topic("events", 800, {"local.retention.ms": "1"}))
+        ledger.fill(site, 1)
+        site.wait_until_tiered(ledger.places)
+        site.stop()
+        [cluster] = sites.ottla.json("store", "list", sites.store.url())["clusters"]
+        flags = "--force", "--delete-objects", "--execute"
+        sites.ottla.run("store", "forget", sites.store.url(), cluster["id"], *flags)
+        expect_equal(sites.store.objects(), {}, "the objects that are left")
+
+
 def damaged_object(context: Context) -> None:
     """A changed or missing object gives an error, until the right object is back."""
     with with_store(context) as sites:

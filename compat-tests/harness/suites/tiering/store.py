@@ -88,7 +88,9 @@ class Store:
         ]
 
     def objects(self) -> dict[str, int]:
-        return self.bucket.sizes(f"{PREFIX}/")
+        """Returns the size of each object, but for the signs that the brokers of a cluster leave."""
+        sizes = self.bucket.sizes(f"{PREFIX}/")
+        return {key: size for key, size in sizes.items() if key.split("/")[-2] != "brokers"}
 
     def keys_of(self, topic: str) -> set[str]:
         return {key for key in self.objects() if f"/{topic}." in key}
