@@ -88,7 +88,7 @@ class Store:
         ]
 
     def objects(self) -> dict[str, int]:
-        """Returns the size of each object, but for the signs that the brokers of a cluster leave."""
+        """Returns the size of each object, but for the signs that brokers leave."""
         sizes = self.bucket.sizes(f"{PREFIX}/")
         return {key: size for key, size in sizes.items() if key.split("/")[-2] != "brokers"}
 
