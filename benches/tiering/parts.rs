@@ -117,7 +117,7 @@ pub fn history(ottla: &Path) -> Vec<Pair> {
     let mut settings = store.broker_settings(Route::Delayed, INTERVAL);
     settings.push("remote.storage.upload.delay.ms=1000".into());
     let broker = start(ottla, 1, &settings);
-    let topic = create(&broker, 1, true, 1);
+    let topic = create(&broker, 1, true, 0);
     fill(&topic, 1.0);
     await_share_off_disk(&topic, 1.0);
     // The first download brings the objects into the store's page cache.

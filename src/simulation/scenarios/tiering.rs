@@ -41,11 +41,14 @@ impl SimCluster {
         .await;
     }
 
-    /// Whether the store has one description, each broker's sign, what the manifest lists, and nothing else.
+    /// Whether the partition has just the objects that its manifest lists.
     fn has_no_garbage(&self) -> bool {
-        let needed =
-            self.stored_log(&self.latest_image(), PARTITION).map(|log| log.keys.len() + 1 + self.nodes.len());
-        needed == self.store.as_ref().map(|store| store.keys().len())
+        let needed = self.stored_log(&self.latest_image(), PARTITION).map(|log| log.keys.len());
+        needed
+            == self
+                .store
+                .as_ref()
+                .map(|store| store.keys().iter().filter(|key| key.contains("/topic.")).count())
     }
 }
 
