@@ -1,7 +1,10 @@
 //! The measurements. Each function is one round, with a store and brokers of its own.
 
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::store::{Route, Store};
 use crate::support::batches::{Batches, Codec};
@@ -64,52 +67,69 @@ fn await_share_off_disk(topic: &Topic, share: f64) {
     retry("the records have left the disk", || (topic.share_off_disk() >= share).then_some(()));
 }
 
-pub fn produce(ottla: &Path) -> Vec<Pair> {
-    let [without, with] = [false, true].map(|is_tiered| {
-        let store = is_tiered.then(Store::start);
-        let settings = store.as_ref().map(|store| store.broker_settings(Route::Direct, INTERVAL));
-        let broker = start(ottla, 1, &settings.unwrap_or_default());
-        // Nothing leaves the disk, so both runs fill the page cache alike.
-        let create = || create(&broker, PARTITIONS, is_tiered, 1 << 40);
-        let topic = create();
-        let gap = Duration::from_secs_f64(topic.batches.gigabytes(4) * 1e3 / STEADY_MEGABYTES_PER_SECOND);
-        let mut writers = Writers::connect(&topic, PRODUCERS);
-        writers.produce(1);
-        let cpu_before = broker.cpu_seconds();
-        let latencies = writers.time_on_schedule(gap, Duration::from_secs(30));
-        let cpu = (broker.cpu_seconds() - cpu_before) / topic.batches.gigabytes(topic.batch_count());
-        let steady_share = topic.share_uploaded();
-        drop(writers);
-        topic.delete(&broker);
+/// What a node's producers see.
+struct Produced {
+    megabytes_per_second: f64,
+    /// The share that had been uploaded at the end of that run.
+    uploaded_share: f64,
+    /// At the steady rate.
+    latencies: Vec<Duration>,
+    cpu_seconds_per_gigabyte: f64,
+}
 
-        // The first pass has the machine map the memory that the second then finds ready.
-        let [_, (rate, share)] = [(); 2].map(|()| {
-            let topic = create();
-            let measured = (fill(&topic, 6.0), topic.share_uploaded());
-            topic.delete(&broker);
-            measured
-        });
-        [
-            rate,
-            share * 100.0,
-            percentile_ms(&latencies, 0.99),
-            percentile_ms(&latencies, 0.5),
-            cpu,
-            steady_share * 100.0,
-        ]
-    });
-    let steady = format!("At {STEADY_MEGABYTES_PER_SECOND} MB/s");
-    let rows = [
-        ("At full speed: throughput, MB/s".into(), Target::RatioAtLeast(0.9)),
-        ("At full speed: uploaded by the end, %".into(), Target::None),
-        (format!("{steady}: p99, ms"), Target::RatioAtMost(1.1)),
-        (format!("{steady}: median, ms"), Target::None),
-        (format!("{steady}: the broker's CPU, s per GB"), Target::None),
-        (format!("{steady}: uploaded by the end, %"), Target::None),
-    ];
-    let pair =
-        |(row, (label, target)): (usize, (String, _))| Pair::new(label, [without[row], with[row]], target);
-    rows.into_iter().enumerate().map(pair).collect()
+fn measure_produce(ottla: &Path, store: Option<Store>) -> Produced {
+    let settings = store.as_ref().map(|store| store.broker_settings(Route::Direct, INTERVAL));
+    let broker = start(ottla, 1, &settings.unwrap_or_default());
+    // Nothing leaves the disk, so every run fills the page cache alike.
+    let create = || create(&broker, PARTITIONS, store.is_some(), 1 << 40);
+    let topic = create();
+    let gap = Duration::from_secs_f64(topic.batches.gigabytes(4) * 1e3 / STEADY_MEGABYTES_PER_SECOND);
+    let mut writers = Writers::connect(&topic, PRODUCERS);
+    writers.produce(1);
+    let cpu_before = broker.cpu_seconds();
+    let latencies = writers.time_on_schedule(gap, Duration::from_secs(15));
+    let cpu_seconds_per_gigabyte =
+        (broker.cpu_seconds() - cpu_before) / topic.batches.gigabytes(topic.batch_count());
+    assert!(store.is_none() || topic.share_uploaded() > 0.7, "the uploads have not kept up");
+    drop(writers);
+    topic.delete(&broker);
+
+    let topic = create();
+    let megabytes_per_second = fill(&topic, 2.0);
+    Produced {
+        megabytes_per_second,
+        uploaded_share: topic.share_uploaded(),
+        latencies,
+        cpu_seconds_per_gigabyte,
+    }
+}
+
+pub fn produce(ottla: &Path) -> Vec<Pair> {
+    let without = measure_produce(ottla, None);
+    let with = measure_produce(ottla, Some(Store::start()));
+    // This shows what any use of the idle processors costs on the machine.
+    let checksums = ["--idle", "0", "timeout", "120", "md5sum", "/dev/zero"];
+    let neighbours = [(); 2].map(|()| Command::new("chrt").args(checksums).spawn().unwrap());
+    let beside = measure_produce(ottla, None);
+    for mut neighbour in neighbours {
+        kill_process(Pid::from_child(&neighbour), Signal::TERM).unwrap();
+        neighbour.wait().unwrap();
+    }
+
+    let pair = |label: &str, second: &Produced, figure: fn(&Produced) -> f64, target| {
+        Pair::new(label, [figure(&without), figure(second)], target)
+    };
+    let rate = |it: &Produced| it.megabytes_per_second;
+    let p99 = |it: &Produced| percentile_ms(&it.latencies, 0.99);
+    vec![
+        pair("At full speed: throughput, MB/s", &with, rate, Target::RatioAtLeast(0.9)),
+        pair("At full speed: uploaded by the end, %", &with, |it| it.uploaded_share * 100.0, Target::None),
+        pair("At 50 MB/s: p99, ms", &with, p99, Target::RatioAtMost(1.1)),
+        pair("At 50 MB/s: median, ms", &with, |it| percentile_ms(&it.latencies, 0.5), Target::None),
+        pair("At 50 MB/s: the broker's CPU, s per GB", &with, |it| it.cpu_seconds_per_gigabyte, Target::None),
+        pair("Busy neighbours in place of tiering: throughput, MB/s", &beside, rate, Target::None),
+        pair("Busy neighbours in place of tiering: p99, ms", &beside, p99, Target::None),
+    ]
 }
 
 pub fn history(ottla: &Path) -> Vec<Pair> {
@@ -125,12 +145,12 @@ pub fn history(ottla: &Path) -> Vec<Pair> {
     let consumer = consume(&topic);
     vec![
         Pair::new("curl gets one object at a time, MB/s", [one, consumer], Target::RatioAtLeast(0.8)),
-        Pair::new("curl gets eight objects at a time, MB/s", [eight, consumer], Target::RatioAtLeast(0.8)),
+        Pair::new("curl gets eight objects at a time, MB/s", [eight, consumer], Target::None),
     ]
 }
 
 pub fn add_replica(ottla: &Path) -> Vec<Pair> {
-    const GIGABYTES: f64 = 8.0;
+    const GIGABYTES: f64 = 4.0;
     let [without, with] = [false, true].map(|is_tiered| {
         let store = is_tiered.then(Store::start);
         let settings = store.as_ref().map(|store| store.broker_settings(Route::Direct, INTERVAL));

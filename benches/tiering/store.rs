@@ -7,8 +7,6 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::scratch;
-
 const LAUNCHER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/compat-tests/tiering/store");
 /// What a proxy adds to each request on [`Route::Delayed`].
 pub const DELAY: Duration = Duration::from_millis(30);
@@ -27,12 +25,13 @@ pub struct Store {
 }
 
 impl Store {
-    /// The store runs at the lowest priority, because a real one takes no processor from the broker.
+    /// The store runs at the lowest priority and keeps its objects in memory, because a real one takes neither a
+    /// processor nor the disk from the broker.
     pub fn start() -> Self {
-        let dir = scratch();
-        let mut command = Command::new("nice");
+        let dir = tempfile::tempdir_in("/dev/shm").unwrap();
+        let mut command = Command::new("chrt");
         command
-            .args(["-n", "19", LAUNCHER, "--latency-ms", &DELAY.as_millis().to_string(), "--dir"])
+            .args(["--idle", "0", LAUNCHER, "--latency-ms", &DELAY.as_millis().to_string(), "--dir"])
             .arg(dir.path());
         let mut launcher = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let line =

@@ -176,7 +176,13 @@ mod linux {
     /// Makes the calling thread give way to the others. On Linux, a priority belongs to one thread.
     pub fn lower_thread_priority() {
         // A thread that keeps its priority still works.
-        let _ = rustix::process::nice(10);
+        let _ = rustix::process::setpriority_process(None, 10);
+    }
+
+    /// Lets the calling thread run only on a processor that would otherwise be idle. It cannot be undone.
+    pub fn use_only_spare_time() {
+        // SAFETY: all zeros are a valid `sched_param`, which the call only reads. If it fails, the thread still works.
+        let _ = unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()) };
     }
 
     /// Gives freed memory back to the system. glibc would keep what each thread has freed for that thread.
@@ -311,6 +317,8 @@ mod portable {
     pub fn return_free_memory() {}
 
     pub fn lower_thread_priority() {}
+
+    pub fn use_only_spare_time() {}
 
     pub fn link_count(file: &File) -> io::Result<u64> {
         Ok(std::os::unix::fs::MetadataExt::nlink(&file.metadata()?))

@@ -40,5 +40,5 @@ pub use reader::RemoteReader;
 pub use segment::{PIECE_BYTES, SegmentUpload};
 #[cfg(test)]
 pub use sim_store::{SimStore, StoreFaults, StoredLog};
-pub use store::{Store, StoreError, StoreResult};
+pub use store::{Priority, Store, StoreError, StoreResult};
 pub use transfers::Transfers;

@@ -7,12 +7,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::future::try_join_all;
 
 use super::layout::PartitionObjects;
 use super::manifest::SegmentEntry;
-use super::store::{StoreError, StoreResult};
+use super::store::{Priority, StoreError, StoreResult};
 use super::transfers::Transfers;
 use crate::metadata::{Extent, ObjectId};
 use crate::platform::{AbortOnDrop, FileSlice, Wait, join_task, spawn};
@@ -99,7 +99,12 @@ impl SegmentUpload {
     }
 
     /// Checks the whole batches in `records`, and begins to upload them. It first waits for its turn.
-    pub async fn add_piece(&mut self, records: FileSlice, aborted_txns: Vec<AbortedTxn>) -> StoreResult<()> {
+    pub async fn add_piece(
+        &mut self,
+        records: FileSlice,
+        aborted_txns: Vec<AbortedTxn>,
+        priority: Priority,
+    ) -> StoreResult<()> {
         let turn = self.uploads.begin(records.len).await;
         while let Some(earlier) =
             self.pieces.get_mut(self.stored_pieces).filter(|piece| piece.0.is_finished())
@@ -110,20 +115,22 @@ impl SegmentUpload {
         let number = self.pieces.len() as i32;
         let from = self.next_offset();
         let store = self.objects.store().clone();
-        let piece = store.compute(move || read_piece(&records, from, number)).await;
+        let buffer = turn.take_buffer();
+        let piece = store.compute(priority, move || read_piece(&records, buffer, from, number)).await;
         let Piece { bytes, chunks, last_epoch } = piece.map_err(StoreError::Unavailable)?;
         self.chunks.extend(chunks);
         self.last_epoch = last_epoch;
         self.aborted_txns.extend(aborted_txns.into_iter().map(|aborted| (aborted.marker_offset, aborted)));
         let key = self.objects.piece_key(self.base_offset, self.id, number);
         self.pieces.push(AbortOnDrop(spawn(async move {
-            let _turn = turn;
+            let mut result = store.put_with(priority, key.clone(), bytes.clone()).await;
             for _ in 1..PIECE_ATTEMPTS {
-                if store.put(key.clone(), bytes.clone()).await.is_ok() {
-                    return Ok(());
+                if result.is_err() {
+                    result = store.put(key.clone(), bytes.clone()).await;
                 }
             }
-            store.put(key, bytes).await
+            turn.finish(bytes);
+            result
         })));
         Ok(())
     }
@@ -155,10 +162,12 @@ impl SegmentUpload {
 }
 
 /// Reads `records` from the disk, and divides them into chunks. The first batch holds the offset `from`, or a later one.
-fn read_piece(records: &FileSlice, from: Offset, piece: i32) -> Result<Piece, String> {
-    let bytes = Bytes::from(
-        records.to_vec(Wait::Allowed).map_err(|error| format!("the log cannot be read: {error}"))?,
-    );
+fn read_piece(records: &FileSlice, mut buffer: BytesMut, from: Offset, piece: i32) -> Result<Piece, String> {
+    buffer.resize(records.len, 0);
+    records
+        .read_into(&mut buffer, Wait::Allowed)
+        .map_err(|error| format!("the log cannot be read: {error}"))?;
+    let bytes = buffer.freeze();
     let damaged = |offset: Offset| format!("the log has no sound batch at offset {offset}");
     let mut chunks = Vec::<Chunk>::new();
     let mut last_epoch = LeaderEpoch::NONE;

@@ -37,6 +37,15 @@ pub enum StoreError {
 
 pub type StoreResult<T> = Result<T, StoreError>;
 
+/// How much of the processors' time a request may take from clients.
+#[derive(Debug, Clone, Copy)]
+pub enum Priority {
+    /// A small share, even while the processors are busy.
+    Low,
+    /// None. The request hardly advances while they are busy.
+    SpareTime,
+}
+
 /// What lies directly below one name in the store.
 #[derive(Debug, Default)]
 pub struct Listing {
@@ -83,9 +92,10 @@ struct Outcomes {
 pub struct Store {
     backend: Arc<dyn Backend>,
     url: String,
-    runtime: Handle,
+    /// For each [`Priority`].
+    runtimes: [Handle; 2],
     /// `None` for a simulated store, which runs on the simulation's thread.
-    threads: Option<Runtime>,
+    threads: Option<[Runtime; 2]>,
     outcomes: [Outcomes; 4],
     uploaded_bytes: Counter,
     downloaded_bytes: Counter,
@@ -97,14 +107,20 @@ impl Store {
     pub fn open(config: &RemoteConfig, meter: &Meter) -> Result<Arc<Self>, String> {
         let url = config.url.as_deref().unwrap_or_default();
         let backend = open_backend(url, config)?;
-        let threads = tokio::runtime::Builder::new_multi_thread()
-            .enable_all()
-            .thread_name("ottla-remote")
-            .worker_threads(1)
-            .max_blocking_threads(MAX_THREADS)
-            .on_thread_start(sys::lower_thread_priority)
-            .build()
-            .map_err(|error| format!("cannot start the threads for {url}: {error}"))?;
+        let start = |name, set_priority: fn()| {
+            tokio::runtime::Builder::new_multi_thread()
+                .enable_all()
+                .thread_name(name)
+                .worker_threads(1)
+                .max_blocking_threads(MAX_THREADS)
+                .on_thread_start(set_priority)
+                .build()
+                .map_err(|error| format!("cannot start the threads for {url}: {error}"))
+        };
+        let threads = [
+            start("ottla-remote", sys::lower_thread_priority)?,
+            start("ottla-upload", sys::use_only_spare_time)?,
+        ];
         Ok(Self::new(backend, url, Some(threads), meter))
     }
 
@@ -116,7 +132,7 @@ impl Store {
     pub(super) fn new(
         backend: Arc<dyn Backend>,
         url: &str,
-        threads: Option<Runtime>,
+        threads: Option<[Runtime; 2]>,
         meter: &Meter,
     ) -> Arc<Self> {
         let outcomes = OPERATIONS.map(|operation| {
@@ -143,7 +159,8 @@ impl Store {
         Arc::new(Self {
             backend,
             url: url.into(),
-            runtime: threads.as_ref().map_or_else(Handle::current, |threads| threads.handle().clone()),
+            runtimes: [0, 1]
+                .map(|at| threads.as_ref().map_or_else(Handle::current, |it| it[at].handle().clone())),
             threads,
             outcomes,
             uploaded_bytes: meter.counter(
@@ -160,18 +177,22 @@ impl Store {
     }
 
     pub fn runtime(&self) -> &Handle {
-        &self.runtime
+        &self.runtimes[Priority::Low as usize]
     }
 
     /// Runs long work, such as checksums, on the store's threads.
-    pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        run_on(&self.runtime, blocking(work)).await
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        priority: Priority,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        run_on(&self.runtimes[priority as usize], blocking(work)).await
     }
 
     /// Runs `work` on the store's threads, and blocks the calling thread until it has ended. It is for commands.
     pub fn wait_for<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> T {
         let (sender, receiver) = std::sync::mpsc::channel();
-        spawn_on(&self.runtime, async move { drop(sender.send(work.await)) });
+        spawn_on(self.runtime(), async move { drop(sender.send(work.await)) });
         receiver.recv().expect("the store's threads run for as long as the store exists")
     }
 
@@ -181,31 +202,35 @@ impl Store {
     }
 
     pub async fn put(&self, key: String, bytes: Bytes) -> StoreResult<()> {
+        self.put_with(Priority::Low, key, bytes).await
+    }
+
+    pub async fn put_with(&self, priority: Priority, key: String, bytes: Bytes) -> StoreResult<()> {
         let size = bytes.len() as u64;
-        self.send(Operation::Put, move |backend| backend.put(key, bytes)).await?;
+        self.send(Operation::Put, priority, move |backend| backend.put(key, bytes)).await?;
         self.uploaded_bytes.increment(size);
         Ok(())
     }
 
     pub async fn get(&self, key: String, range: Option<Range<u64>>) -> StoreResult<Bytes> {
-        let bytes = self.send(Operation::Get, move |backend| backend.get(key, range)).await?;
+        let bytes = self.send(Operation::Get, Priority::Low, move |backend| backend.get(key, range)).await?;
         self.downloaded_bytes.increment(bytes.len() as u64);
         Ok(bytes)
     }
 
     pub async fn list(&self, dir: String) -> StoreResult<Listing> {
-        self.send(Operation::List, move |backend| backend.list(dir)).await
+        self.send(Operation::List, Priority::Low, move |backend| backend.list(dir)).await
     }
 
     pub async fn delete(&self, keys: Vec<String>) -> StoreResult<()> {
         if keys.is_empty() {
             return Ok(());
         }
-        self.send(Operation::Delete, move |backend| backend.delete(keys)).await
+        self.send(Operation::Delete, Priority::Low, move |backend| backend.delete(keys)).await
     }
 
     pub async fn delete_dir(&self, dir: String) -> StoreResult<()> {
-        self.send(Operation::Delete, move |backend| backend.delete_dir(dir)).await
+        self.send(Operation::Delete, Priority::Low, move |backend| backend.delete_dir(dir)).await
     }
 
     /// Writes, reads, lists and deletes a small object. Nobody else may use the same `id` at the same time.
@@ -227,11 +252,12 @@ impl Store {
     async fn send<T: Send + 'static>(
         &self,
         operation: Operation,
+        priority: Priority,
         request: impl for<'a> FnOnce(&'a dyn Backend) -> BoxFuture<'a, StoreResult<T>> + Send + 'static,
     ) -> StoreResult<T> {
         let began = Instant::now();
         let backend = self.backend.clone();
-        let result = run_on(&self.runtime, async move { request(&*backend).await }).await;
+        let result = run_on(&self.runtimes[priority as usize], async move { request(&*backend).await }).await;
         let outcomes = &self.outcomes[operation as usize];
         outcomes.seconds.record(began.elapsed());
         let failure = match &result {
@@ -267,6 +293,6 @@ impl Debug for Store {
 impl Drop for Store {
     /// Does not wait for the requests in flight, so a store that hangs cannot hold up a shutdown.
     fn drop(&mut self) {
-        self.threads.take().into_iter().for_each(Runtime::shutdown_background);
+        self.threads.take().into_iter().flatten().for_each(Runtime::shutdown_background);
     }
 }

@@ -97,7 +97,10 @@ impl Fixture {
         let end_offset = self.log.end_offset + BATCHES_PER_SEGMENT;
         let mut upload = self.begin_upload();
         while upload.next_offset() < end_offset {
-            upload.add_piece(slice(batches(upload.next_offset().0..end_offset.0)), Vec::new()).await.unwrap();
+            upload
+                .add_piece(slice(batches(upload.next_offset().0..end_offset.0)), Vec::new(), Priority::Low)
+                .await
+                .unwrap();
         }
         let mut manifest = self.manifest().await;
         manifest.push(upload.finish(end_offset, 0).await.unwrap().0, LeaderEpoch(0));
@@ -236,7 +239,11 @@ fn a_damaged_batch_is_never_uploaded() {
         let mut flipped = batches(0..3);
         *flipped.last_mut().unwrap() ^= 1;
         for records in [flipped, [batches(0..2), batches(1..3)].concat()] {
-            let error = fixture.begin_upload().add_piece(slice(records), Vec::new()).await.unwrap_err();
+            let error = fixture
+                .begin_upload()
+                .add_piece(slice(records), Vec::new(), Priority::Low)
+                .await
+                .unwrap_err();
             assert_eq!(error.to_string(), "the log has no sound batch at offset 2");
         }
         assert_eq!(fixture.store.keys(), [""; 0]);

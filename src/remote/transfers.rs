@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
+use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -17,6 +19,9 @@ pub struct Transfers {
     counts: Mutex<(usize, usize)>,
     bytes_per_second: AtomicU64,
     pacer: Pacer,
+    /// The buffers of finished transfers, and when the last was given back. Mapping and unmapping such large ones would
+    /// hold up every thread of the process.
+    spare_buffers: Mutex<(Vec<BytesMut>, Option<Instant>)>,
 }
 
 /// The right to run one transfer, until it is dropped.
@@ -30,6 +35,7 @@ impl Transfers {
             counts: Mutex::default(),
             bytes_per_second: AtomicU64::new(u64::MAX),
             pacer: Pacer::default(),
+            spare_buffers: Mutex::default(),
         })
     }
 
@@ -42,12 +48,32 @@ impl Transfers {
         *existing -= self.turns.forget_permits(*existing - *wanted);
     }
 
+    /// Frees the buffers if none has been used for `time`. Returns whether there were any.
+    pub fn free_idle_buffers(&self, time: Duration) -> bool {
+        let (buffers, used_at) = &mut *self.spare_buffers.lock();
+        used_at.take_if(|at| at.elapsed() >= time).is_some() && !std::mem::take(buffers).is_empty()
+    }
+
     /// Waits until a transfer of `bytes` may begin.
     pub(super) async fn begin(self: &Arc<Self>, bytes: usize) -> Turn {
         self.turns.acquire().await.expect("the semaphore is never closed").forget();
         let turn = Turn(self.clone());
         self.pacer.pay(bytes, self.bytes_per_second.load(Relaxed), Instant::now()).await;
         turn
+    }
+}
+
+impl Turn {
+    /// A buffer of any length and content.
+    pub fn take_buffer(&self) -> BytesMut {
+        self.0.spare_buffers.lock().0.pop().unwrap_or_default()
+    }
+
+    /// Ends the transfer, and keeps its buffer for a later one.
+    pub fn finish(self, buffer: Bytes) {
+        let (buffers, used_at) = &mut *self.0.spare_buffers.lock();
+        buffers.extend(buffer.try_into_mut());
+        *used_at = Some(Instant::now());
     }
 }
 

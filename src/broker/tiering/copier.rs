@@ -15,13 +15,16 @@ use crate::controller::{TieredLogChange, TieredLogEdit};
 use crate::metadata::{ObjectId, TieredLog};
 use crate::platform::{Now, blocking};
 use crate::remote::{
-    Access, Dropped, Family, Manifest, PIECE_BYTES, PartitionObjects, SegmentEntry, SegmentUpload, StoreError,
+    Access, Dropped, Family, Manifest, PIECE_BYTES, PartitionObjects, Priority, SegmentEntry, SegmentUpload,
+    StoreError,
 };
 use crate::replication::{Partition, PartitionView};
 use crate::storage::{LogError, UntieredSegment};
 use crate::types::{Id, LeaderEpoch, Offset, TopicId};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(300);
+/// A segment that has waited this long for its upload takes processor time from clients.
+const SPARE_TIME_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Why a step has ended early. The next round tries again.
 #[derive(Debug, thiserror::Error)]
@@ -195,9 +198,16 @@ impl Copier {
             let read = blocking(move || partition.read_for_upload(offsets, PIECE_BYTES)).await?;
             // Compaction may have left a gap at the end of the segment, before the topic was tiered.
             let Some((records, aborted_txns)) = read else { break };
-            upload.add_piece(records, aborted_txns).await?;
+            upload.add_piece(records, aborted_txns, self.priority()).await?;
         }
         Ok(upload.finish(segment.end_offset, segment.newest_ms).await?)
+    }
+
+    /// Uploads use spare time for as long as that is enough.
+    fn priority(&self) -> Priority {
+        let waited = self.tiering.partitions.lock().get(&self.key()).map(|progress| progress.waited());
+        let needs_room = self.partition.log_dir().gate.space().is_some_and(|space| space.is_nearly_full());
+        if needs_room || waited >= Some(SPARE_TIME_PATIENCE) { Priority::Low } else { Priority::SpareTime }
     }
 
     /// Writes `manifest`, and makes it the successor of the recorded state `old`.

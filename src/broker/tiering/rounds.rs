@@ -20,6 +20,7 @@ use crate::types::{Id, LeaderEpoch, Offset};
 /// a replaced leader has written late. The longest wait is a day by default.
 const SWEEP_BACKOFF_FACTOR: u32 = 8;
 const MAX_SWEEP_INTERVALS: u32 = 2880;
+const BUFFER_IDLE_TIME: Duration = Duration::from_secs(60);
 
 /// What a leader remembers of one partition from round to round.
 #[derive(Debug, Clone)]
@@ -117,7 +118,7 @@ impl Tiering {
                 Err(error) => tracing::error!("cannot apply retention to {}: {error}", partition.name),
             }
         }
-        if self.reader.free_idle() {
+        if self.reader.free_idle() | self.uploads.free_idle_buffers(BUFFER_IDLE_TIME) {
             sys::return_free_memory();
         }
     }
