@@ -1,10 +1,7 @@
 //! The measurements. Each function is one round, with a store and brokers of its own.
 
 use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, Instant};
-
-use rustix::process::{Pid, Signal, kill_process};
 
 use crate::store::{Route, Store};
 use crate::support::batches::{Batches, Codec};
@@ -77,8 +74,9 @@ struct Produced {
     cpu_seconds_per_gigabyte: f64,
 }
 
-fn measure_produce(ottla: &Path, store: Option<Store>) -> Produced {
-    let settings = store.as_ref().map(|store| store.broker_settings(Route::Direct, INTERVAL));
+fn measure_produce(ottla: &Path, route: Option<Route>) -> Produced {
+    let store = route.map(|_| Store::start());
+    let settings = store.as_ref().zip(route).map(|(store, route)| store.broker_settings(route, INTERVAL));
     let broker = start(ottla, 1, &settings.unwrap_or_default());
     // Nothing leaves the disk, so every run fills the page cache alike.
     let create = || create(&broker, PARTITIONS, store.is_some(), 1 << 40);
@@ -106,30 +104,22 @@ fn measure_produce(ottla: &Path, store: Option<Store>) -> Produced {
 
 pub fn produce(ottla: &Path) -> Vec<Pair> {
     let without = measure_produce(ottla, None);
-    let with = measure_produce(ottla, Some(Store::start()));
-    // This shows what any use of the idle processors costs on the machine.
-    let checksums = ["--idle", "0", "timeout", "120", "md5sum", "/dev/zero"];
-    let neighbours = [(); 2].map(|()| Command::new("chrt").args(checksums).spawn().unwrap());
-    let beside = measure_produce(ottla, None);
-    for mut neighbour in neighbours {
-        kill_process(Pid::from_child(&neighbour), Signal::TERM).unwrap();
-        neighbour.wait().unwrap();
-    }
-
-    let pair = |label: &str, second: &Produced, figure: fn(&Produced) -> f64, target| {
-        Pair::new(label, [figure(&without), figure(second)], target)
+    let rows = |(name, route)| {
+        let with = measure_produce(ottla, Some(route));
+        let pair = |label: &str, figure: fn(&Produced) -> f64, target| {
+            Pair::new(format!("{name}: {label}"), [figure(&without), figure(&with)], target)
+        };
+        [
+            pair("throughput, MB/s", |it| it.megabytes_per_second, Target::RatioAtLeast(0.9)),
+            pair("uploaded by the end of that run, %", |it| it.uploaded_share * 100.0, Target::None),
+            pair("p99 at 50 MB/s, ms", |it| percentile_ms(&it.latencies, 0.99), Target::RatioAtMost(1.1)),
+            pair("the broker's CPU at 50 MB/s, s per GB", |it| it.cpu_seconds_per_gigabyte, Target::None),
+        ]
     };
-    let rate = |it: &Produced| it.megabytes_per_second;
-    let p99 = |it: &Produced| percentile_ms(&it.latencies, 0.99);
-    vec![
-        pair("At full speed: throughput, MB/s", &with, rate, Target::RatioAtLeast(0.9)),
-        pair("At full speed: uploaded by the end, %", &with, |it| it.uploaded_share * 100.0, Target::None),
-        pair("At 50 MB/s: p99, ms", &with, p99, Target::RatioAtMost(1.1)),
-        pair("At 50 MB/s: median, ms", &with, |it| percentile_ms(&it.latencies, 0.5), Target::None),
-        pair("At 50 MB/s: the broker's CPU, s per GB", &with, |it| it.cpu_seconds_per_gigabyte, Target::None),
-        pair("Busy neighbours in place of tiering: throughput, MB/s", &beside, rate, Target::None),
-        pair("Busy neighbours in place of tiering: p99, ms", &beside, p99, Target::None),
-    ]
+    [("SeaweedFS", Route::Direct), ("A store that discards", Route::Discarding)]
+        .into_iter()
+        .flat_map(rows)
+        .collect()
 }
 
 pub fn history(ottla: &Path) -> Vec<Pair> {
@@ -156,7 +146,7 @@ pub fn add_replica(ottla: &Path) -> Vec<Pair> {
         let settings = store.as_ref().map(|store| store.broker_settings(Route::Direct, INTERVAL));
         let cluster = start(ottla, 3, &settings.unwrap_or_default());
         let mut admin = Link::open(cluster.address());
-        let mut topic = create(&cluster, 1, is_tiered, (0.05 * GIGABYTES * 1e9) as u64);
+        let mut topic = create(&cluster, 1, is_tiered, (0.045 * GIGABYTES * 1e9) as u64);
         topic.reassign(&mut admin, &[1]);
         fill(&topic, GIGABYTES);
         if is_tiered {

@@ -15,6 +15,8 @@ pub const DELAY: Duration = Duration::from_millis(30);
 pub enum Route {
     Direct,
     Delayed,
+    /// A proxy drops the records and reports success, so the store's own work does not fall on this machine.
+    Discarding,
 }
 
 pub struct Store {
@@ -47,6 +49,7 @@ impl Store {
         self.get(match route {
             Route::Direct => "direct_endpoint",
             Route::Delayed => "endpoint",
+            Route::Discarding => "discarding_endpoint",
         })
     }
 

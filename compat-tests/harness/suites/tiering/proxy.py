@@ -20,6 +20,7 @@ from urllib.parse import unquote
 from harness.broker import free_port
 
 MAX_CONNECTIONS = 512
+_DISCARD_STEP = 64 << 10
 _ERROR_CODES = {500: "InternalError", 503: "SlowDown"}
 
 
@@ -44,6 +45,8 @@ class Conditions:
     """The share of the requests that suffer one of `faults`, among those that it can apply to."""
     refusing: bool = False
     """Nothing listens on the port, and the open connections are closed."""
+    discarding: bool = False
+    """The upload of a segment's piece succeeds, and is not passed on."""
 
 
 HEALTHY = Conditions()
@@ -173,6 +176,10 @@ class _Relay(BaseHTTPRequestHandler):
             self.send_error(http.client.LENGTH_REQUIRED)
             return
         length = int(self.headers.get("Content-Length", 0))
+        is_piece = self.command == "PUT" and self.path.rpartition("/")[2].isdigit()
+        if is_piece and self._proxy.conditions.discarding:
+            self._discard(length)
+            return
         body = self.rfile.read(length)
         if len(body) < length:
             raise ConnectionAbortedError
@@ -194,6 +201,14 @@ class _Relay(BaseHTTPRequestHandler):
             self._respond(response, content, fault)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _relay  # noqa: N815
+
+    def _discard(self, length: int) -> None:
+        for left in range(length, 0, -_DISCARD_STEP):
+            self.rfile.read(min(left, _DISCARD_STEP))
+        self.send_response_only(http.client.OK)
+        self.send_header("ETag", '"discarded"')
+        self.send_header("Content-Length", "0")
+        self.end_headers()
 
     def _forward(self, body: bytes) -> http.client.HTTPResponse:
         upstream = self._upstream

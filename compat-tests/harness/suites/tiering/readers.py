@@ -165,7 +165,7 @@ def many_objects(context: Context) -> None:
         site = sites.one_node("node")
         site.start()
         ledger = Ledger(site.create_topic("events", 800, {"local.retention.ms": "1"}))
-        ledger.fill(site, 1)
+        ledger.fill(site, 800 // RECORDS_PER_MIB)
         site.wait_until_tiered(ledger.places)
         site.stop()
         [cluster] = sites.ottla.json("store", "list", sites.store.url())["clusters"]

@@ -50,7 +50,11 @@ def _serve(parent: Path | None, latency_ms: float) -> None:
         proxy = Proxy(server.port)
         stack.callback(proxy.close)
         proxy.impose(Conditions(latency_seconds=latency_ms / 1000))
+        sink = Proxy(server.port)
+        stack.callback(sink.close)
+        sink.impose(Conditions(discarding=True))
         description = {
+            "discarding_endpoint": sink.endpoint,
             "endpoint": proxy.endpoint,
             "direct_endpoint": f"http://127.0.0.1:{server.port}",
             "bucket": BUCKET,
