@@ -107,7 +107,11 @@ fn the_sole_isr_member_commits_nothing_until_it_has_synced_and_released_the_elr(
 fn a_follower_joins_only_with_the_leaders_log_start_offset_and_then_counts_for_the_low_watermark() {
     let now = Instant::now();
     let mut leader = Leadership::new(&state(&[1], &[], 0), 1, Offset(10), now);
-    let offsets = LogOffsets { log_start_offset: Offset(7), ..log_offsets(10, 10, 10) };
+    let offsets = LogOffsets {
+        log_start_offset: Offset(7),
+        local_log_start_offset: Offset(7),
+        ..log_offsets(10, 10, 10)
+    };
     let starting_at = |offset| FollowerProgress { log_start_offset: Offset(offset), ..progress(2, 10) };
     assert!(!leader.update_follower_fetch_state(starting_at(5), offsets, now));
     assert_eq!(leader.low_watermark(Offset(7)), Offset(7));

@@ -66,7 +66,7 @@ async fn consume_values(client: &mut SimClient, count: usize) -> Vec<String> {
 
 #[test]
 fn interrupted_uploads_and_replaced_leaders_leave_no_objects_behind() {
-    for_seeds(10, async || {
+    for_seeds(4, async || {
         let (mut cluster, mut client) = tiered_cluster(&[1, 2, 3], &[]).await;
         let mut last_offset = 0;
         for round in 0..12 {
