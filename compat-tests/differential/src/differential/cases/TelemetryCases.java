@@ -40,7 +40,7 @@ final class TelemetryCases {
             Case.of("telemetry/matching", GET_TELEMETRY_SUBSCRIPTIONS, TelemetryCases::matching),
             Case.of("telemetry/selectors", GET_TELEMETRY_SUBSCRIPTIONS, TelemetryCases::selectors),
             Case.of("telemetry/payloads", PUSH_TELEMETRY, TelemetryCases::payloads),
-            Case.of("telemetry/changed-subscription", PUSH_TELEMETRY, TelemetryCases::changedSubscription),
+            Case.of("telemetry/changed-subscription", PUSH_TELEMETRY, TelemetryCases::changedSubscription).as(Case.Kind.EXCLUSIVE),
             Case.of("telemetry/intervals", PUSH_TELEMETRY, TelemetryCases::intervals).as(Case.Kind.EXCLUSIVE));
 
     private static final int TELEMETRY_MAX_BYTES = 1 << 20;

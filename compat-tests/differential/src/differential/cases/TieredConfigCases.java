@@ -25,12 +25,14 @@ import java.util.stream.Stream;
 
 /** Which settings of tiered storage a topic and a broker accept, and in which combinations. */
 final class TieredConfigCases {
-    /** For brokers without tiered storage. */
-    static final List<Case> SYSTEM_OFF = List.of(
+    private static final List<Case> EITHER = List.of(
             Case.of("tiered-config/create", CREATE_TOPICS, TieredConfigCases::create).since(7),
-            Case.of("tiered-config/alter", INCREMENTAL_ALTER_CONFIGS, TieredConfigCases::alterUntiered).since(1),
-            Case.of("tiered-config/broker-defaults", INCREMENTAL_ALTER_CONFIGS, TieredConfigCases::brokerDefaults).since(1));
-    static final List<Case> SYSTEM_ON = Stream.concat(SYSTEM_OFF.stream(), Stream.of(
+            Case.of("tiered-config/alter", INCREMENTAL_ALTER_CONFIGS, TieredConfigCases::alterUntiered).since(1));
+    /** For brokers without tiered storage. */
+    static final List<Case> SYSTEM_OFF = Stream.concat(EITHER.stream(), Stream.of(
+            Case.of("tiered-config/unused-defaults", INCREMENTAL_ALTER_CONFIGS, TieredConfigCases::brokerDefaults).since(1))).toList();
+    static final List<Case> SYSTEM_ON = Stream.concat(EITHER.stream(), Stream.of(
+            Case.of("tiered-config/broker-defaults", INCREMENTAL_ALTER_CONFIGS, TieredConfigCases::brokerDefaults).since(1),
             Case.of("tiered-config/alter-tiered", INCREMENTAL_ALTER_CONFIGS, TieredConfigCases::alterTiered),
             Case.of("tiered-config/replace", ALTER_CONFIGS, TieredConfigCases::replaceTiered),
             Case.of("tiered-config/describe", DESCRIBE_CONFIGS, TieredConfigCases::describeTiered),
