@@ -22,7 +22,7 @@ use super::monitoring::{LagMeter, Monitor, NodeHealth};
 use super::queues::{DeadLetterWriter, ShareManager, StateWriter};
 use super::referrals::Referrals;
 use super::telemetry::ClientTelemetry;
-use super::tiering::Tiering;
+use super::tiering::{self, Tiering};
 use super::transaction_markers::TransactionMarkers;
 use crate::config::{Config, ConfigValues, Durability, SaslMechanism};
 use crate::controller::Controller;
@@ -191,7 +191,7 @@ impl BrokerServer {
             meter: meter.clone(),
         };
         let tiering = remote.clone().map(|reader| {
-            Tiering::start(config.clone(), meter.clone(), metadata_cache.clone(), membership.clone(), reader)
+            tiering::start(config.clone(), meter.clone(), metadata_cache.clone(), membership.clone(), reader)
         });
         let decompression = Decompression::default();
         let shares = Arc::new(ShareManager {

@@ -52,7 +52,7 @@ message! {
         pub random: u64,
     }
 
-    /// Which objects in the store are this cluster's. See [`crate::remote::Access`].
+    /// Which objects in the store are this cluster's. See `Access` in `remote`.
     #[derive(PartialEq, Eq, Default)]
     pub struct StoreOwnership {
         /// The cluster that took the last owner id. A restored or recovered cluster has another id.

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::Tiering;
 use super::plan::Plan;
+use super::state::Tiering;
 use crate::controller::{TieredLogChange, TieredLogEdit};
 use crate::metadata::{ObjectId, TieredLog};
 use crate::platform::{Now, blocking};

@@ -12,7 +12,7 @@ use std::time::Duration;
 use siphasher::sip::SipHasher13;
 use tokio::time::{Instant, sleep};
 
-use super::Tiering;
+use super::state::Tiering;
 use crate::config::{Config, is_tiered};
 use crate::controller::AlterStoreOwnership;
 use crate::metadata::{ConfigResource, MetadataImage, StoreOwnership};
